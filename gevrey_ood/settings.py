@@ -1,0 +1,66 @@
+"""Typed, immutable settings, and the hashes that name them."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from gevrey_ood.errors import UserError
+
+
+class Settings(BaseModel):
+    """Checked values: no unknown key, no NaN, no text for a number, and 1 the same as 1.0."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], group: str = "", bare: tuple[str, ...] = ()) -> Self:
+        """Check `values`. Errors name `group.key`, or the key alone if it is in `bare`."""
+        try:
+            return cls.model_validate(dict(values))
+        except ValidationError as error:
+            raise UserError(_explain(cls, error, group, bare)) from None
+
+
+def _explain(cls: type[Settings], error: ValidationError, group: str, bare: tuple[str, ...]) -> str:
+    first = error.errors()[0]
+    reason = first["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
+    if not first["loc"]:
+        return reason
+    field = ".".join(part for part in first["loc"] if isinstance(part, str))
+    key = field if field in bare or not group else f"{group}.{field}"
+    if first["type"] == "missing":
+        return f"{key} is required"
+    if first["type"] == "extra_forbidden":
+        allowed = f"; allowed: {', '.join(cls.model_fields)}" if "." not in field else ""
+        reason = f"unknown key{allowed}"
+    return f"{key}={str(first['input'])[:80]}: {reason}"
+
+
+def digest(value: Any, length: int = 8) -> str:
+    """Hex hash of JSON-like data. A key whose value is None counts as absent."""
+    text = json.dumps(_canonical(value), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+def _canonical(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _canonical(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_canonical(item) for item in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)  # 1.0 as 1, and -0.0 as 0
+    return value
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one mapping with dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
