@@ -1,0 +1,25 @@
+"""Chains, shifts and reference predictors, in NumPy."""
+
+from gevrey_ood.tasks.base import Array, LatentShift, NextStep, NoShift, Shift, Task
+from gevrey_ood.tasks.checks import check_task
+from gevrey_ood.tasks.cot import ChainOfThought
+from gevrey_ood.tasks.cot_shifts import Permute, Scale
+from gevrey_ood.tasks.file import FileShift, FileTask
+from gevrey_ood.tasks.mean_square import MeanSquare, Range
+
+__all__ = [
+    "Array",
+    "ChainOfThought",
+    "FileShift",
+    "FileTask",
+    "LatentShift",
+    "MeanSquare",
+    "NextStep",
+    "NoShift",
+    "Permute",
+    "Range",
+    "Scale",
+    "Shift",
+    "Task",
+    "check_task",
+]

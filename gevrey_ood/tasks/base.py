@@ -1,0 +1,234 @@
+"""What a task and a shift are.
+
+A *chain* is a row of D + H real numbers: a prompt of length D, then H steps to predict. Arrays of
+chains have shape (n, D + H) and are float64.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from pydantic import Field
+
+from gevrey_ood.errors import UserError
+from gevrey_ood.settings import Settings
+from gevrey_ood.tasks.streams import Stream, generator
+
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+NextStep = Callable[[Array], Array]
+"""A predictor: prompts followed by h - 1 steps, (n, D + h - 1), to step h, (n,)."""
+
+MAX_STEPS = 32
+MAX_LENGTH = 4096
+MAX_GRID = 1000
+
+
+class Task(Settings, ABC):
+    """A training distribution of chains. A subclass's fields are its settings."""
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Raise this when the same settings start to give other data; stored runs are then not reused."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """(D, H): the prompt's length and the number of steps."""
+
+    @abstractmethod
+    def sample(self, rng: Generator, n: int) -> Array:
+        """n fresh chains with their true steps, drawn from `rng` alone."""
+
+    def training_sample(self, rng: Generator, n: int, clean: bool = False) -> Array:
+        """n chains to train on. `clean` gives the same prompts without any noise in the steps."""
+        return self.sample(rng, n)
+
+    def validation_sample(self, rng: Generator, n: int) -> Array:
+        """n chains to watch training with."""
+        return self.sample(rng, n)
+
+    def test_rows(self) -> Array | None:
+        """All the held-out chains of a task that is a finite data set; otherwise None."""
+        return None
+
+    def labels(self) -> Indices:
+        """The positions in a chain that training predicts."""
+        return np.arange(self.shape[0], sum(self.shape))
+
+    def units(self) -> Indices:
+        """A group number for each position. A group is standardised by one mean and spread."""
+        length, steps = self.shape
+        return np.concatenate([np.zeros(length, np.intp), np.arange(1, steps + 1)])
+
+    def demos(self) -> Indices | None:
+        """Row d holds the H positions of the steps that follow d demonstrations, if any."""
+        return None
+
+    def noisy_demos(self) -> bool:
+        """Whether demonstrations carry noise that the query's steps do not."""
+        return False
+
+    def references(self) -> dict[str, NextStep]:
+        """Predictors to score beside the model. Extend this; do not replace it."""
+        chains = self.training_sample(generator(0, Stream.SCALES), 2**22 // sum(self.shape))
+        means = chains.mean(axis=0)
+        return {"constant": lambda seen: np.full(len(seen), means[seen.shape[1]])}
+
+    def lipschitz(self, shift: "Shift") -> list[float] | str:
+        """Each step's proven Lipschitz constant on both supports, or why there is none."""
+        return f"task {self.name} states no Lipschitz constant"
+
+    def far_shift(self) -> "Shift | None":
+        """The shift along which smoothness is measured; None takes the run's own."""
+        return None
+
+    def identity(self) -> dict[str, Any]:
+        """The values that determine the data."""
+        return {"name": self.name, "version": self.version, **self.model_dump()}
+
+    def facts(self) -> dict[str, Any]:
+        """Derived values worth recording with a run, such as real split sizes."""
+        return {}
+
+    def notes(self) -> list[str]:
+        """Warnings for the user."""
+        return []
+
+    def store(self, folder: Path) -> dict[str, str]:
+        """Write the files that this task reads into a run; returns {setting: file name}."""
+        return {}
+
+
+class PaperCurve(Settings):
+    """Constants of scale·(height·exp(-C·d^(-1/(s+1))·ln(1/d)) + 3·eps + 3·quadratic·d²)."""
+
+    s: list[Annotated[float, Field(ge=1)] | None]
+    """The Gevrey order at each step; None where the paper draws no curve."""
+    scale: float = Field(gt=0)
+    height: float = Field(ge=0)
+    C: float = Field(gt=0)
+    eps: float = Field(ge=0)
+    quadratic: float | None = Field(ge=0)
+
+
+class Shift(Settings, ABC):
+    """A test distribution, made from a task's training distribution."""
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    key: ClassVar[str | None] = None
+    """The field that says how far the shift goes; `grid` lists further values of it."""
+    fits: ClassVar[type[Task]] = Task  # type: ignore[type-abstract]
+
+    grid: list[float] = Field(default=[], max_length=MAX_GRID)
+    paper: PaperCurve | None = None
+
+    @abstractmethod
+    def sample(self, task: Any, rng: Generator, n: int) -> Array:
+        """n shifted chains.
+
+        Row i is paired with row i of `task.sample` under the same generator. Any such pairing gives
+        a valid distance; drawing the same numbers in the same order makes it tight.
+        """
+
+    def rows(self, task: Any) -> Array | None:
+        """All the chains of a shift that is a finite data set; otherwise None."""
+        return None
+
+    @property
+    def value(self) -> float | None:
+        return None if self.key is None else float(getattr(self, self.key))
+
+    def size(self) -> tuple[float | None, str | None]:
+        """Where a sweep's figure puts this point: (x, the name of its line if there are two)."""
+        return self.value, None
+
+    def identity(self) -> dict[str, Any]:
+        """The values that determine the test distribution."""
+        return self.model_dump(exclude={"grid", "paper"})
+
+    @property
+    def id(self) -> str:
+        """The test distribution's name in full, such as `scale(beta=1.5)`."""
+        values = self.identity() | ({"version": self.version} if self.version > 1 else {})
+        inside = " ".join(f"{key}={value}" for key, value in values.items())
+        return f"{self.name}({inside})" if inside else self.name
+
+    def along_grid(self) -> list[Self]:
+        """This shift at each value of its grid."""
+        if self.grid and self.key is None:
+            raise UserError(f"shift.grid={self.grid}: shift={self.name} has no value to vary")
+        values, key = self.model_dump(), self.key or ""
+        try:
+            return [self.parse(values | {key: value}) for value in self.grid]
+        except UserError as error:
+            raise UserError(f"shift.grid holds {error}") from None
+
+    def check(self, task: Any) -> None:
+        """Raise `UserError` if this shift cannot be applied to `task`."""
+        if not isinstance(task, self.fits):
+            needs = getattr(self.fits, "name", self.fits.__name__)
+            raise UserError(
+                f"shift={self.name} does not fit task={task.name}; it needs task={needs}"
+            )
+
+    def lipschitz_constants(self, task: Task) -> list[float] | str:
+        """Each step's Lipschitz constant under this shift, or why there is none."""
+        return task.lipschitz(self)
+
+    def disjoint(self, task: Any) -> bool | None:
+        """Whether training and test share nothing, where that has a meaning."""
+        return None
+
+    def notes(self, task: Any) -> list[str]:
+        """Warnings for the user."""
+        return []
+
+    def paper_distance(self, task: Any) -> float | None:
+        """The paper's formula for W1, where it gives one."""
+        return None
+
+    def paper_curve(self, task: Any, step: int) -> dict[str, float] | None:
+        """Arguments of `theory.paper_curve` at `step` (from 1), where the paper draws one."""
+        if self.paper is None or step > len(self.paper.s) or self.paper.s[step - 1] is None:
+            return None
+        return self.paper.model_dump(exclude_none=True) | {"s": self.paper.s[step - 1]}
+
+
+class NoShift(Shift):
+    """Fresh chains from the training distribution."""
+
+    name = "none"
+
+    def sample(self, task: Task, rng: Generator, n: int) -> Array:
+        return task.sample(rng, n)
+
+    def rows(self, task: Task) -> Array | None:
+        return task.test_rows()
+
+
+class LatentShift(Shift):
+    """A shift from one finite set of equally likely latents to another.
+
+    Its chains are paired by optimal transport between the two sets, under shared noise.
+    """
+
+    @abstractmethod
+    def latents(self, task: Any) -> tuple[Array, Array]:
+        """The training latents (N, p) and the test latents (M, p), each in a coherent order."""
+
+    @abstractmethod
+    def noise(self, task: Any, rng: Generator, n: int) -> Array:
+        """Everything random in n chains, apart from their latents: (n, ...)."""
+
+    @abstractmethod
+    def render(self, task: Any, latents: Array, noise: Array) -> Array:
+        """Chains from latents (n, p) and noise (n, ...), or from one noise (1, ...) for them all."""
+
+    def sample(self, task: Task, rng: Generator, n: int) -> Array:
+        return self.render(task, rng.choice(self.latents(task)[1], n), self.noise(task, rng, n))

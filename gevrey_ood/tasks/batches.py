@@ -1,0 +1,65 @@
+"""Training batches as a function of (seed, step), and evaluation chains in bounded chunks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gevrey_ood.tasks.base import Array, Shift, Task
+from gevrey_ood.tasks.streams import Stream, generator
+
+BLOCK_NUMBERS = 2**18
+"""Numbers drawn at a time. Changing it changes the data of every run."""
+
+
+@dataclass(frozen=True)
+class Batches:
+    """The training stream. It is drawn in blocks of many steps, which keeps draws off the step."""
+
+    task: Task
+    seed: int
+    batch_size: int
+
+    def blocks(self, start: int, stop: int, clean: bool = False) -> Iterator[Array]:
+        """The global batches of steps start..stop - 1, as arrays (steps, batch, D + H)."""
+        size = max(1, BLOCK_NUMBERS // (self.batch_size * sum(self.task.shape)))
+        for index in range(start // size, -(-stop // size)):
+            rng = generator(self.seed, Stream.TRAIN, index)
+            chains = self.task.training_sample(rng, size * self.batch_size, clean)
+            block = chains.reshape(size, self.batch_size, -1)
+            yield block[max(start - index * size, 0) : stop - index * size]
+
+    def last(self, n: int, steps: int) -> Iterator[Array]:
+        """The last n chains of a training of `steps` steps (all of them, if there were fewer)."""
+        start = max(0, steps - -(-n // self.batch_size))
+        extra = max(0, (steps - start) * self.batch_size - n)
+        for block in self.blocks(start, steps, clean=True):
+            yield block.reshape(-1, block.shape[2])[extra:]
+            extra = 0
+
+
+def fresh_chains(task: Task, shift: Shift, seed: int, n: int) -> Iterator[Array]:
+    """n fresh chains under `shift`, or all the rows of a finite data set.
+
+    Every shift gets the same random numbers, so a curve shows the shift and not the draw.
+    """
+    size = max(1, BLOCK_NUMBERS // sum(task.shape))
+    rows = shift.rows(task)
+    if rows is not None:
+        yield from np.array_split(rows, -(-len(rows) // size))
+        return
+    for index, start in enumerate(range(0, n, size)):
+        yield shift.sample(task, generator(seed, Stream.EVALUATION, index), min(size, n - start))
+
+
+def scales(task: Task) -> tuple[Array, Array]:
+    """Each position's mean and spread in training, (D + H,) each, pooled within `task.units`."""
+    n = max(256, BLOCK_NUMBERS // sum(task.shape))
+    chains, units = task.training_sample(generator(0, Stream.SCALES), n), task.units()
+    mean, spread = np.zeros(len(units)), np.ones(len(units))
+    for unit in np.unique(units):
+        values = chains[:, units == unit]
+        mean[units == unit] = values.mean()
+        if np.ptp(values) > 0:
+            spread[units == unit] = values.std()
+    return mean, spread

@@ -1,0 +1,91 @@
+"""The checks that every task and shift should pass."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.random import Generator
+
+from gevrey_ood.errors import UserError
+from gevrey_ood.tasks.base import MAX_LENGTH, MAX_STEPS, Array, NextStep, NoShift, Shift, Task
+from gevrey_ood.tasks.streams import Stream, generator
+
+
+def check_task(task: Task, shifts: Sequence[Shift] = (), n: int = 256) -> None:
+    """Raise `UserError` unless the task and its shifts behave as the pipeline assumes.
+
+    On n chains: shapes, finite values, draws that depend on the generator and nothing else, valid
+    label positions, reference predictors that answer at every step, and stated Lipschitz constants
+    that no pair of chains contradicts.
+    """
+    _check_layout(task)
+    _draw(task, f"{task.name}.training_sample", lambda rng: task.training_sample(rng, n), n)
+    source = _draw(task, f"{task.name}.sample", lambda rng: task.sample(rng, n), n)
+    for name, predictor in task.references().items():
+        _check_reference(task, name, predictor, source)
+    for shift in shifts:
+        shift.check(task)
+        if shift.rows(task) is None and not isinstance(shift, NoShift):
+            _check_shift(task, shift, source)
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise UserError(message)
+
+
+def _check_layout(task: Task) -> None:
+    _require(
+        re.fullmatch(r"\w[\w-]*", getattr(task, "name", "")),
+        f"{type(task).__name__} needs a `name` of letters, digits, _ and -",
+    )
+    length, steps = task.shape
+    _require(
+        length >= 1 and 1 <= steps <= MAX_STEPS and length + steps <= MAX_LENGTH,
+        f"{task.name}.shape is {task.shape}; allowed: a prompt of 1 or more numbers, 1 to "
+        f"{MAX_STEPS} steps, and {MAX_LENGTH:,} numbers in all",
+    )
+    labels = task.labels()
+    _require(
+        len(labels) and labels.min() >= 1 and labels.max() < length + steps,
+        f"{task.name}.labels must be positions from 1 to {length + steps - 1}",
+    )
+    _require(len(task.units()) == length + steps, f"{task.name}.units needs one entry a position")
+
+
+def _draw(task: Task, name: str, sample: Callable[[Generator], Array], n: int) -> Array:
+    first, again, other = (sample(generator(seed, Stream.VALIDATION)) for seed in (0, 0, 1))
+    shape = (n, sum(task.shape))
+    _require(
+        isinstance(first, np.ndarray) and first.shape == shape,
+        f"{name} must return a NumPy array of shape {shape}, not {np.shape(first)}",
+    )
+    _require(np.isfinite(first).all(), f"{name} returned a value that is not finite")
+    _require(np.array_equal(first, again), f"{name} must draw from the generator that it is given")
+    _require(not np.array_equal(first, other), f"{name} returns the same chains for every seed")
+    return first
+
+
+def _check_reference(task: Task, name: str, predictor: NextStep, chains: Array) -> None:
+    for end in range(task.shape[0], sum(task.shape)):
+        out = np.asarray(predictor(chains[:, :end].copy()))
+        _require(
+            out.shape == (len(chains),) and np.isfinite(out).all(),
+            f"reference predictor {name} must return {len(chains)} finite numbers, one a chain",
+        )
+
+
+def _check_shift(task: Task, shift: Shift, source: Array) -> None:
+    n, (length, steps) = len(source), task.shape
+    target = _draw(task, f"{shift.name}.sample", lambda rng: shift.sample(task, rng, n), n)
+    constants = shift.lipschitz_constants(task)
+    if isinstance(constants, str):
+        return
+    _require(len(constants) == steps, f"{task.name}.lipschitz needs one constant a step")
+    gaps = np.concatenate([target - source, target - np.roll(source, 1, axis=0)])
+    allowed = np.linalg.norm(gaps[:, :length], axis=1, keepdims=True) * np.array(constants)
+    rounding = 1e-12 * np.abs(target).max()
+    _require(
+        (np.abs(gaps[:, length:]) <= allowed * (1 + 1e-9) + rounding).all(),
+        f"{task.name}.lipschitz gives {constants} under {shift.id}, but the steps change faster",
+    )

@@ -1,0 +1,84 @@
+"""The two shifts of the chain-of-thought task's latents."""
+
+import math
+from typing import Annotated, Self
+
+import numpy as np
+from numpy.random import Generator
+from pydantic import Field, model_validator
+
+from gevrey_ood.errors import UserError
+from gevrey_ood.tasks.base import Array, LatentShift
+from gevrey_ood.tasks.cot import Alpha, ChainOfThought
+
+Beta = Annotated[float, Field(gt=0, le=1e6)]
+
+
+class _CotShift(LatentShift):
+    fits = ChainOfThought
+
+    def noise(self, task: ChainOfThought, rng: Generator, n: int) -> Array:
+        return task.draw_noise(rng, n)
+
+    def render(self, task: ChainOfThought, latents: Array, noise: Array) -> Array:
+        return task.render(latents, noise)
+
+
+class Scale(_CotShift):
+    """Each training latent θ becomes beta·θ."""
+
+    name = "scale"
+    key = "beta"
+
+    beta: Beta
+
+    def latents(self, task: ChainOfThought) -> tuple[Array, Array]:
+        return task.split[0], self.beta * task.split[0]
+
+    def size(self) -> tuple[float, str]:
+        return round(abs(self.beta - 1), 12), "beta < 1" if self.beta < 1 else "beta > 1"
+
+    def disjoint(self, task: ChainOfThought) -> bool:
+        values = np.array(task.values)
+        return not np.isclose(self.beta * values[:, None], values, rtol=1e-9, atol=0).any()
+
+    def notes(self, task: ChainOfThought) -> list[str]:
+        if self.disjoint(task):
+            return []
+        return [
+            f"beta={self.beta:g} maps a training value onto another: recorded as disjoint=False"
+        ]
+
+    def paper_distance(self, task: ChainOfThought) -> float:
+        return 2 * math.sqrt(task.shape[0]) * abs(self.beta - 1)
+
+
+class Permute(_CotShift):
+    """The latents that training held out: familiar values in new combinations."""
+
+    name = "permute"
+    key = "alpha"
+
+    alpha: Alpha
+
+    @model_validator(mode="after")
+    def _one_point(self) -> Self:
+        if self.alpha == 0:
+            raise ValueError("alpha=0 holds out no latent; shift=permute needs alpha above 0")
+        if self.grid:
+            raise ValueError("shift=permute has no shift.grid: each alpha is another training")
+        return self
+
+    def check(self, task: ChainOfThought) -> None:
+        super().check(task)
+        if self.alpha != task.alpha:
+            raise UserError(f"alpha={self.alpha:g}: this task was split with alpha={task.alpha:g}")
+
+    def latents(self, task: ChainOfThought) -> tuple[Array, Array]:
+        return task.split
+
+    def disjoint(self, task: ChainOfThought) -> bool:
+        return True
+
+    def paper_distance(self, task: ChainOfThought) -> float:
+        return 4 * math.sqrt(task.shape[0]) * self.alpha / (1 + self.alpha)

@@ -1,0 +1,170 @@
+"""Chains from a user's file, as a task to train on and as a shift to test on."""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.random import Generator
+from pydantic import Field, field_validator
+
+from gevrey_ood.errors import UserError
+from gevrey_ood.settings import Settings
+from gevrey_ood.tasks.base import MAX_STEPS, Array, Indices, Shift, Task
+from gevrey_ood.tasks.formats import read_chains
+from gevrey_ood.tasks.streams import Stream, generator
+from gevrey_ood.tasks.tables import Hints, Table
+
+MIN_PROMPTS = 20
+
+
+class _Source(Settings):
+    """Where the chains are, and answers to what the file leaves ambiguous."""
+
+    path: str
+    header: bool | None = None
+    index: bool | None = None
+    decimal: Literal["point", "comma"] | None = None
+
+    @field_validator("path")
+    @classmethod
+    def _absolute(cls, path: str) -> str:
+        return str(Path(path).expanduser().absolute())
+
+    def read(self, group: str) -> Table:
+        return read_chains(Path(self.path), Hints(group, self.header, self.index, self.decimal))
+
+
+def _content_hash(rows: Array) -> str:
+    """A hash of the numbers, so that it does not matter how they were saved."""
+    content = hashlib.sha256(str(rows.shape).encode())
+    content.update(np.ascontiguousarray(rows, dtype="<f8").data)
+    return content.hexdigest()[:16]
+
+
+class FileTask(_Source, Task):
+    """One chain a row, of which the last `n_steps` numbers are the steps."""
+
+    name = "file"
+
+    n_steps: int = Field(ge=1, le=MAX_STEPS)
+    test_share: float = Field(default=0.15, gt=0, le=0.5)
+    validation_share: float = Field(default=0.05, gt=0, le=0.4)
+    split_seed: int = Field(default=0, ge=0)
+
+    @cached_property
+    def table(self) -> Table:
+        table = self.read("task")
+        width = table.rows.shape[1]
+        if self.n_steps >= width or table.n_steps not in (None, self.n_steps):
+            found = f"outputs of {table.n_steps}" if table.n_steps else f"rows of {width}"
+            raise UserError(f"task.n_steps={self.n_steps}: {self.path} has {found} numbers")
+        return table
+
+    @cached_property
+    def content(self) -> str:
+        return _content_hash(self.table.rows)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.table.rows.shape[1] - self.n_steps, self.n_steps
+
+    @cached_property
+    def parts(self) -> dict[str, Indices]:
+        """Row numbers of each part. Equal prompts stay together, or the test would leak."""
+        prompts = np.ascontiguousarray(self.table.rows[:, : self.shape[0]])
+        as_bytes = prompts.view(f"V{prompts.itemsize * prompts.shape[1]}").ravel()
+        distinct, group = np.unique(as_bytes, return_inverse=True)
+        count = len(distinct)
+        if count < MIN_PROMPTS:
+            raise UserError(f"{self.path}: {count} distinct prompts; training needs {MIN_PROMPTS}")
+        rank = generator(self.split_seed, Stream.SPLIT).permutation(count)[group]
+        sizes = [max(2, round(share * count)) for share in (self.test_share, self.validation_share)]
+        part = np.searchsorted(np.cumsum(sizes), rank, side="right")
+        return {
+            name: np.flatnonzero(part == i)
+            for i, name in enumerate(("test", "validation", "train"))
+        }
+
+    def _draw(self, part: str, rng: Generator, n: int) -> Array:
+        return self.table.rows[rng.choice(self.parts[part], n)]
+
+    def sample(self, rng: Generator, n: int) -> Array:
+        return self._draw("test", rng, n)
+
+    def training_sample(self, rng: Generator, n: int, clean: bool = False) -> Array:
+        return self._draw("train", rng, n)
+
+    def validation_sample(self, rng: Generator, n: int) -> Array:
+        return self._draw("validation", rng, n)
+
+    def test_rows(self) -> Array:
+        return self.table.rows[self.parts["test"]]
+
+    def units(self) -> Indices:
+        return np.arange(sum(self.shape))
+
+    def identity(self) -> dict[str, Any]:
+        kept = {k: v for k, v in super().identity().items() if k not in _Source.model_fields}
+        return kept | {"content": self.content}
+
+    def facts(self) -> dict[str, Any]:
+        return {name: len(rows) for name, rows in self.parts.items()}
+
+    def notes(self) -> list[str]:
+        return self.table.notes
+
+    def store(self, folder: Path) -> dict[str, str]:
+        np.save(folder / "data.npy", self.table.rows)
+        return {"path": "data.npy"}
+
+
+class FileShift(_Source, Shift):
+    """Every row of a file, with the task's own prompt length and number of steps."""
+
+    name = "file"
+
+    lipschitz: list[Annotated[float, Field(ge=0)]] | None = None
+    """The target's Lipschitz constant on both distributions: one for all steps, or one each."""
+
+    @field_validator("lipschitz", mode="before")
+    @classmethod
+    def _as_list(cls, value: Any) -> Any:
+        return value if value is None or isinstance(value, list) else [value]
+
+    @cached_property
+    def table(self) -> Table:
+        return self.read("shift")
+
+    @cached_property
+    def content(self) -> str:
+        return _content_hash(self.table.rows)
+
+    def check(self, task: Task) -> None:
+        (length, steps), width = task.shape, self.table.rows.shape[1]
+        if width != length + steps or self.table.n_steps not in (None, steps):
+            outputs = f", {self.table.n_steps} of them outputs" if self.table.n_steps else ""
+            raise UserError(
+                f"{self.path}, line {self.table.first_line}: {width} numbers{outputs}; "
+                f"task={task.name} needs {length + steps} ({length} of prompt, then {steps} steps)"
+            )
+        if self.lipschitz is not None and len(self.lipschitz) not in (1, steps):
+            raise UserError(f"shift.lipschitz={self.lipschitz}: give 1 or {steps} numbers")
+
+    def rows(self, task: Task) -> Array:
+        return self.table.rows
+
+    def sample(self, task: Task, rng: Generator, n: int) -> Array:
+        return rng.choice(self.table.rows, n)
+
+    def identity(self) -> dict[str, Any]:
+        return {"content": self.content}
+
+    def lipschitz_constants(self, task: Task) -> list[float] | str:
+        if self.lipschitz is None:
+            return "nothing says that the file's steps follow the task; give shift.lipschitz"
+        return self.lipschitz * (task.shape[1] // len(self.lipschitz))
+
+    def notes(self, task: Task) -> list[str]:
+        return self.table.notes

@@ -1,0 +1,83 @@
+"""The mean-square task and its range shift."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+from numpy.random import Generator
+from pydantic import Field
+
+from gevrey_ood.tasks.base import Array, NextStep, Shift, Task
+
+K = Annotated[float, Field(ge=-0.5, le=1e6)]
+
+
+class MeanSquare(Task):
+    """Prompt x; step 1 is m = mean(x) and step 2 is m². For example (1, 2, 4, 5) gives (3, 9).
+
+    Each x_i is I + F, with I uniform on 0..n_integers - 1 and F uniform on [0, fraction).
+    """
+
+    name = "mean_square"
+
+    n_inputs: int = Field(default=4, ge=1, le=1024)
+    n_integers: int = Field(default=10, ge=1, le=10**6)
+    fraction: float = Field(default=0.5, gt=0, le=1)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_inputs, 2
+
+    def sample(self, rng: Generator, n: int, offset: float = 0.0) -> Array:
+        size = (n, self.n_inputs)
+        x = rng.integers(self.n_integers, size=size) + self.fraction * rng.random(size) + offset
+        mean = x.mean(axis=1)
+        return np.column_stack([x, mean, mean**2])
+
+    def solve(self, seen: Array) -> Array:
+        return seen.mean(axis=1) if seen.shape[1] == self.n_inputs else seen[:, -1] ** 2
+
+    def references(self) -> dict[str, NextStep]:
+        return {"solver": self.solve} | super().references()
+
+    def largest_mean(self, offset: float) -> float:
+        return self.n_integers - 1 + self.fraction + offset
+
+    def lipschitz(self, shift: Shift) -> list[float] | str:
+        """|∇m| = 1/√D, and |∇m²| = 2|m|/√D on the convex hull of the two supports."""
+        if not isinstance(shift, Range):
+            return f"the largest mean under shift={shift.name} is not known"
+        root = math.sqrt(self.n_inputs)
+        return [1 / root, 2 * self.largest_mean(shift.offset) / root]
+
+    def far_shift(self) -> Shift:
+        return Range(k=5)
+
+
+class Range(Shift):
+    """Every input moves up by k + 0.5, so k = -0.5 is no shift."""
+
+    name = "range"
+    key = "k"
+    fits = MeanSquare
+
+    k: K
+
+    @property
+    def offset(self) -> float:
+        return self.k + 0.5
+
+    def sample(self, task: MeanSquare, rng: Generator, n: int) -> Array:
+        return task.sample(rng, n, self.offset)
+
+    def disjoint(self, task: MeanSquare) -> bool:
+        gaps = (self.offset - np.arange(task.n_integers)).round(12)
+        return bool(np.abs(gaps).min() >= task.fraction)
+
+    def paper_distance(self, task: MeanSquare) -> float:
+        """4k + 2 for four inputs. The paper measures this one in the L1 norm."""
+        return task.n_inputs * self.offset
+
+    def paper_curve(self, task: MeanSquare, step: int) -> dict[str, float] | None:
+        curve = super().paper_curve(task, step)
+        return curve and {"quadratic": task.largest_mean(self.offset)} | curve

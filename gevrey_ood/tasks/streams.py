@@ -1,0 +1,31 @@
+"""Random streams. Every draw is made on the CPU, from (seed, stream, index) alone."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Stream(IntEnum):
+    """What a draw is for. The numbers are part of every stored result: never reorder them."""
+
+    TRAIN = 0
+    VALIDATION = 1
+    EVALUATION = 2
+    SPLIT = 3
+    SCALES = 4
+    COUPLING = 5
+    DISTANCE = 6
+    BOUNDS = 7
+    SEGMENTS = 8
+    WEIGHTS = 9
+    DROPOUT = 10
+
+
+def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:
+    """An independent generator for each (seed, stream, index); equal arguments, equal draws."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(stream), index)))
+
+
+def torch_seed(seed: int, stream: Stream, index: int = 0) -> int:
+    """A seed for the draws that torch makes itself: initial weights and dropout."""
+    return int(generator(seed, stream, index).integers(2**63))
