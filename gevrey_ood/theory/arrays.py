@@ -1,0 +1,65 @@
+"""Checks on the arguments of `gevrey_ood.theory`. Each error names the argument."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+
+class Estimate(NamedTuple):
+    """A Monte Carlo estimate and its standard error."""
+
+    value: float
+    se: float
+
+
+def mean_of(values: Array) -> Estimate:
+    return Estimate(float(values.mean()), float(values.std(ddof=1) / math.sqrt(len(values))))
+
+
+def rms_of(values: Array) -> Estimate:
+    """√mean(values²), with the delta method's standard error."""
+    square = mean_of(values**2)
+    root = math.sqrt(square.value)
+    return Estimate(root, square.se / (2 * root) if root else 0.0)
+
+
+def finite(name: str, value: Any, ndim: int | tuple[int, ...], min_rows: int = 1) -> Array:
+    """`value` as a float64 array with `ndim` axes and at least `min_rows` rows."""
+    if hasattr(value, "detach"):  # a torch tensor, on any device
+        value = value.detach().cpu().double()
+    try:
+        array = np.asarray(value)
+        if np.iscomplexobj(array):
+            raise TypeError
+        array = array.astype(np.float64, copy=False)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be an array of real numbers") from None
+    allowed = (ndim,) if isinstance(ndim, int) else ndim
+    if array.ndim not in allowed:
+        axes = " or ".join(map(str, allowed))
+        raise ValueError(f"{name} must have {axes} axes, not shape {array.shape}")
+    if not array.size or (array.ndim and len(array) < min_rows):
+        raise ValueError(f"{name} has shape {array.shape}; it needs {min_rows} or more rows")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} holds a value that is not finite")
+    return array
+
+
+def points(x: Any, y: Any, paired: bool, min_rows: int = 1) -> tuple[Array, Array]:
+    """Two samples (n, D) and (m, D), with n = m if `paired`. Shape (n,) is read as (n, 1)."""
+    x, y = (finite(name, a, (1, 2), min_rows) for name, a in (("x", x), ("y", y)))
+    x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
+    if x.shape[1] != y.shape[1] or (paired and len(x) != len(y)):
+        raise ValueError(f"y has shape {y.shape}, which does not match x's {x.shape}")
+    return x, y
+
+
+def at_least(name: str, value: Any, least: float = 0.0) -> float:
+    number = float(finite(name, value, 0))
+    if number < least:
+        raise ValueError(f"{name} must be at least {least:g}, not {number:g}")
+    return number
