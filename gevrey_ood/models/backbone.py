@@ -1,0 +1,147 @@
+"""Configure and build any causal `transformers` decoder, without its vocabulary."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+from torch import nn
+from transformers import AutoConfig, AutoModel
+
+from gevrey_ood.errors import UserError
+from gevrey_ood.models.spec import WEIGHT_FILES, ModelSpec
+
+ACTIVATION_KEYS = ("activation_function", "hidden_act", "hidden_activation", "activation")
+MLP_KEYS = ("n_inner", "intermediate_size", "ffn_dim", "ffn_hidden_size")
+EXPERT_KEYS = ("num_local_experts", "num_experts", "n_routed_experts")
+ANALYTIC = {"gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "silu", "swish", "tanh"}
+KINKED = {"relu", "relu2", "relu6", "leaky_relu"}
+NO_TOKENS = {"vocab_size": 1, "bos_token_id": None, "eos_token_id": None, "pad_token_id": None}
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+
+def fetch(source: str) -> Path:
+    """The folder of a pretrained model, downloading it only if it is not on this machine."""
+    if Path(source).is_dir():
+        return Path(source)
+    cause = "it has no config.json with safetensors weights"
+    for local_only in (True, False):
+        try:
+            folder = snapshot_download(
+                source, allow_patterns=WEIGHT_FILES, local_files_only=local_only
+            )
+        except Exception as error:  # the hub's errors share no base class
+            cause = str(error).strip().splitlines()[0]
+            continue
+        if any(Path(folder).glob("model*.safetensors")):
+            return Path(folder)
+    raise UserError(f"model.pretrained={source}: not a folder, and not on the hub ({cause})")
+
+
+def configure(spec: ModelSpec, length: int) -> Any:
+    """The backbone's config for sequences of `length` tokens."""
+    config = _pretrained(spec, length) if spec.pretrained else _from_sizes(spec, length)
+    known = config.to_dict()
+    for key, value in known.items():
+        if ("dropout" in key or key.endswith("pdrop")) and isinstance(value, int | float):
+            setattr(config, key, spec.dropout)
+    for key, value in spec.options.items():
+        if key not in known and not hasattr(config, key):  # transformers would ignore it
+            raise UserError(f"model.options.{key}={value}: {config.model_type} has no such option")
+        try:
+            setattr(config, key, value)
+        except Exception as error:  # each config validates in its own way
+            raise UserError(
+                f"model.options.{key}={value}: {' '.join(str(error).split())}"
+            ) from None
+    return config
+
+
+def _from_sizes(spec: ModelSpec, length: int) -> Any:
+    assert spec.width and spec.heads and spec.mlp_ratio
+    try:
+        default = AutoConfig.for_model(spec.backbone)
+    except ValueError:
+        raise UserError(
+            f"model.backbone={spec.backbone}: not a transformers model type, such as gpt2 or llama"
+        ) from None
+    sizes: dict[str, Any] = {
+        "hidden_size": spec.width,
+        "num_hidden_layers": spec.layers,
+        "num_attention_heads": spec.heads,
+        "num_key_value_heads": spec.heads,
+        "head_dim": spec.width // spec.heads,
+        "word_embed_proj_dim": spec.width,
+        "max_position_embeddings": length,
+        **dict.fromkeys(MLP_KEYS, spec.mlp_ratio * spec.width),
+        **dict.fromkeys(ACTIVATION_KEYS, spec.activation),
+        **NO_TOKENS,
+    }
+    known = default.to_dict()
+    sizes = {default.attribute_map.get(key, key): value for key, value in sizes.items()}
+    try:
+        return type(default)(**{key: value for key, value in sizes.items() if key in known})
+    except Exception as error:
+        raise UserError(f"model.backbone={spec.backbone}: {' '.join(str(error).split())}") from None
+
+
+def _pretrained(spec: ModelSpec, length: int) -> Any:
+    assert spec.pretrained
+    folder = fetch(spec.pretrained)
+    if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
+        raise UserError(
+            f"model.pretrained={spec.pretrained}: needs config.json and model.safetensors"
+        )
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    limit = getattr(config, "max_position_embeddings", length)
+    if length > limit:
+        raise UserError(
+            f"model.pretrained={spec.pretrained} reads {limit} tokens; the task has {length}"
+        )
+    return config
+
+
+def build(config: Any, pretrained: str | None = None) -> Any:
+    """The decoder. It is fed embeddings, so its vocabulary is one frozen token."""
+    if pretrained:
+        backbone, report = AutoModel.from_pretrained(
+            fetch(pretrained), config=config, dtype=torch.float32, output_loading_info=True
+        )
+        if missing := sorted(report["missing_keys"]):
+            raise UserError(f"model.pretrained={pretrained} has no weights for {missing[0]}")
+        backbone.set_input_embeddings(
+            nn.Embedding(1, backbone.get_input_embeddings().embedding_dim)
+        )
+        backbone.config.update(NO_TOKENS)
+    else:
+        backbone = AutoModel.from_config(config, dtype=torch.float32)
+    backbone.get_input_embeddings().requires_grad_(False)  # no gradient would stop DDP
+    backbone.set_experts_implementation("eager")  # the grouped kernel has no float64
+    return backbone
+
+
+def to_json(config: Any) -> str:
+    return config.to_json_string(use_diff=False)
+
+
+def from_json(text: str) -> Any:
+    values = json.loads(text)
+    return type(AutoConfig.for_model(values["model_type"])).from_dict(values)
+
+
+def has_experts(config: Any) -> bool:
+    return any((getattr(config, key, None) or 0) > 1 for key in EXPERT_KEYS)
+
+
+def predicted_smoothness(config: Any) -> tuple[str | None, float | None]:
+    """(verdict, order) that the paper's rules give for this architecture; None if they do not say."""
+    activation = next(
+        (getattr(config, key) for key in ACTIVATION_KEYS if hasattr(config, key)), None
+    )
+    if has_experts(config) or activation in KINKED:
+        return "not_gevrey", None
+    return ("gevrey", 1.0) if activation in ANALYTIC else (None, None)

@@ -1,0 +1,1 @@
+"""Stored runs: their files, format version and lock."""

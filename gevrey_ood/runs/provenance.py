@@ -1,0 +1,54 @@
+"""Which code made a run."""
+
+import hashlib
+import inspect
+import platform
+import subprocess
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parents[1]
+RECORDED = (
+    "gevrey-ood",
+    "torch",
+    "transformers",
+    "pytorch-lightning",
+    "numpy",
+    "POT",
+    "hydra-core",
+)
+
+
+def versions() -> dict[str, str | None]:
+    found: dict[str, str | None] = {"python": platform.python_version()}
+    for name in RECORDED:
+        try:
+            found[name] = version(name)
+        except PackageNotFoundError:
+            found[name] = None
+    return found
+
+
+def commit() -> str | None:
+    """The checkout's commit, with `-dirty` if it has changes; None for an installed package."""
+    if not (PACKAGE.parent / ".git").exists():
+        return None
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        done = subprocess.run(command, cwd=PACKAGE, capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return done.stdout.strip()
+
+
+def outside_code(*objects: object) -> dict[str, str]:
+    """{file name: content hash} of the objects' classes that come from outside this package."""
+    hashes = {}
+    for cls in (type(item) for item in objects):
+        try:
+            path = Path(inspect.getfile(cls)).resolve()
+            if PACKAGE not in path.parents:
+                hashes[path.name] = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+        except (TypeError, OSError):  # defined in a notebook
+            continue
+    return hashes
