@@ -1,0 +1,1 @@
+"""Teacher-forced training on Lightning. Only `spec` can be imported without torch."""
