@@ -1,0 +1,41 @@
+# One training and its evaluation. docs/configuration.md describes every key.
+defaults:
+  - _self_
+  - shift: none # each task names its own default
+  - task: cot
+  - model: gpt2
+  - optim: muon
+  - trainer: auto
+  - logger: wandb
+
+alpha: 0.25
+beta: 1.5
+k: 3
+seed: 0
+split_seed: ${seed}
+out: runs
+retrain: false
+
+trainer:
+  max_steps: 3000
+  batch_size: 32
+  precision: fp32
+  threads: null
+  jobs_per_gpu: 1
+  compile: false
+  log_every: 100
+  checkpoint_seconds: 5
+  progress: true
+
+eval:
+  n: 2048
+  references: true
+  by_demo: true
+  distance: true
+  distance_pairs: 8192
+  bounds: true
+  bound_pairs: 512
+  smoothness: true
+  segments: 32
+  max_degree: 512
+  figures: true

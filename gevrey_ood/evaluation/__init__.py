@@ -1,0 +1,1 @@
+"""Predictor × shift → rows. Only `spec` can be imported without pandas."""

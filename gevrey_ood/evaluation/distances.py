@@ -1,0 +1,61 @@
+"""The measured distance of a shift. It does not depend on the model, so runs share it."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from gevrey_ood.evaluation.pairs import Pairs
+from gevrey_ood.runs.files import read_json, write_json
+from gevrey_ood.runs.lock import locked
+from gevrey_ood.runs.provenance import outside_code
+from gevrey_ood.settings import digest
+from gevrey_ood.tasks import Shift, Task
+from gevrey_ood.tasks.streams import Stream, generator
+from gevrey_ood.theory import Estimate, bracket_distance, bracket_l1
+from gevrey_ood.theory.distance import MIN_ROWS
+from gevrey_ood.theory.transport import Coupling
+
+log = logging.getLogger(__name__)
+VERSION = 1
+"""Raise this when the estimate changes, so that stored distances are measured again."""
+Columns = dict[str, float]
+
+
+def measure(task: Task, shift: Shift, n: int, cache: Path | None) -> tuple[Pairs, Columns]:
+    """The shift's coupling and its distance columns, from n pairs or from `cache`."""
+    if cache is None:
+        return _measure(task, shift, n)
+    cache.mkdir(parents=True, exist_ok=True)
+    key = digest([VERSION, task.identity(), shift.id, outside_code(task, shift), n], 24)
+    path = cache / f"{key}.json"
+    with locked(path.with_suffix(".lock")):
+        try:
+            stored = read_json(path)
+            coupling = stored["coupling"] and Coupling(*map(np.array, stored["coupling"]))
+            return Pairs(task, shift, coupling), stored["columns"]
+        except (OSError, ValueError, KeyError):  # absent or damaged: measure it again
+            pairs, columns = _measure(task, shift, n)
+        plain = pairs.coupling and [part.tolist() for part in pairs.coupling]
+        write_json(path, {"shift_id": shift.id, "columns": columns, "coupling": plain})
+        return pairs, columns
+
+
+def _measure(task: Task, shift: Shift, n: int) -> tuple[Pairs, Columns]:
+    pairs, rng = Pairs.solve(task, shift), generator(0, Stream.DISTANCE)
+    paired = shift.rows(task) is None
+    x, y = (side[:, : task.shape[0]] for side in (pairs.draw if paired else pairs.samples)(rng, n))
+    if min(len(x), len(y)) < MIN_ROWS:
+        log.warning("%s: a distance needs %d rows a side, so it stays empty", shift.id, MIN_ROWS)
+        return pairs, {}
+    names = ("w1_lower", "w1_upper", "w2_upper", "w1_floor")
+    found: dict[str, Estimate | None] = dict(
+        zip(names, bracket_distance(x, y, paired), strict=True)
+    )
+    if paired:
+        found["l1_lower"], found["l1_upper"] = bracket_l1(x, y)
+    columns = {}
+    for name, estimate in found.items():
+        if estimate is not None:
+            columns[name], columns[f"{name}_se"] = estimate
+    return pairs, columns

@@ -1,0 +1,107 @@
+"""Squared errors of predictors on streams of chains, in flat memory."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gevrey_ood.errors import UserError
+from gevrey_ood.tasks import Array, NextStep, Task
+from gevrey_ood.theory.arrays import finite
+
+Row = dict[str, Any]
+
+
+def rollout(predictor: NextStep, prompts: Array, steps: int) -> Array:
+    """Prompts (n, D) to steps (n, H), each from the predictor's own earlier ones."""
+    if hasattr(predictor, "rollout"):
+        return predictor.rollout(prompts)
+    seen = prompts
+    for _ in range(steps):
+        seen = np.column_stack([seen, _call(predictor, seen)])
+    return seen[:, -steps:]
+
+
+def _call(predictor: NextStep, seen: Array) -> Array:
+    out = finite("the result of predictor", predictor(seen.copy()), 1)
+    if len(out) != len(seen):
+        raise ValueError(f"predictor returned {len(out)} values for {len(seen)} prompts")
+    return out
+
+
+def both_modes(predictor: NextStep, chains: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
+    """Teacher-forced predictions of the last H or more tokens, and the rollout (n, H)."""
+    if hasattr(predictor, "both_modes"):
+        return predictor.both_modes(chains)
+    free = rollout(predictor, chains[:, : shape[0]], shape[1])
+    later = [_call(predictor, chains[:, :end]) for end in range(shape[0] + 1, sum(shape))]
+    return np.column_stack([free[:, 0], *later]), free
+
+
+class _Losses:
+    """Running mean and standard error of squared errors (n, H)."""
+
+    def __init__(self) -> None:
+        self.n = 0
+        self.mean: Any = 0.0
+        self.scatter: Any = 0.0
+
+    def add(self, errors: Array) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares, total = errors**2, self.n + len(errors)
+            step = squares.mean(axis=0) - self.mean
+            self.scatter += len(errors) * (squares.var(axis=0) + step**2 * self.n / total)
+            self.mean += step * len(errors) / total
+        self.n = total
+
+    def rows(self, **key: Any) -> list[Row]:
+        if not (np.isfinite(self.mean).all() and np.isfinite(self.scatter).all()):
+            raise UserError(f"the {key['predictor']}'s loss is not finite, so it is not stored")
+        se = [math.sqrt(s / (self.n - 1) / self.n) if self.n > 1 else None for s in self.scatter]
+        return [
+            key | {"step": h + 1, "n": self.n, "mse": float(mse), "mse_se": se[h]}
+            for h, mse in enumerate(self.mean)
+        ]
+
+
+def score(
+    task: Task, predictors: Mapping[str, NextStep], chunks: Iterable[Array], by_demo: bool = False
+) -> tuple[list[Row], list[Row]]:
+    """Rows of loss by (predictor, mode, step), and the model's by (demonstrations seen, step)."""
+    steps = task.shape[1]
+    losses: dict[tuple[str, str], _Losses] = defaultdict(_Losses)
+    demos: dict[int, _Losses] = defaultdict(_Losses)
+    for chains in chunks:
+        for name, predictor in predictors.items():
+            forced, free = both_modes(predictor, chains, task.shape)
+            losses[name, "teacher_forced"].add(forced[:, -steps:] - chains[:, -steps:])
+            losses[name, "autoregressive"].add(free - chains[:, -steps:])
+            if by_demo and name == "model" and hasattr(predictor, "teacher_forced"):
+                for count, errors in _errors_by_demo(task, predictor, chains, forced).items():
+                    demos[count].add(errors)
+    return (
+        [row for (name, mode), x in losses.items() for row in x.rows(predictor=name, mode=mode)],
+        [
+            row
+            for count, x in demos.items()
+            for row in x.rows(predictor="model", mode="teacher_forced", demos=count)
+        ],
+    )
+
+
+def _errors_by_demo(task: Task, model: Any, chains: Array, forced: Array) -> dict[int, Array]:
+    positions = task.demos()
+    if positions is None:
+        return {}
+    if not task.noisy_demos():  # each demonstration is a query for the ones before it
+        return {count: forced[:, at - 1] - chains[:, at] for count, at in enumerate(positions)}
+    # Otherwise the noise-free query follows 0, 1, 2, 4, ... demonstrations, in a pass for each.
+    steps, most = task.shape[1], len(positions) - 1
+    starts = [0, *(positions[:-1, -1] + 1)]
+    errors = {most: forced[:, -steps:] - chains[:, -steps:]}
+    for count in (0, *(2**i for i in range((most - 1).bit_length()))):
+        short = np.column_stack([chains[:, : starts[count]], chains[:, starts[-1] :]])
+        errors[count] = model.teacher_forced(short[:, :-1])[:, -steps:] - short[:, -steps:]
+    return dict(sorted(errors.items()))

@@ -1,0 +1,78 @@
+"""Pairs of a training chain and a shifted chain, drawn from a coupling."""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from gevrey_ood.tasks import Array, LatentShift, Shift, Task
+from gevrey_ood.tasks.streams import Stream, generator
+from gevrey_ood.theory.distance import MATCHED, match
+from gevrey_ood.theory.transport import Coupling, Indices, couple
+
+COST_DRAWS = 8
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Latents are paired by optimal transport, finite data by matching, the rest by shared draws."""
+
+    task: Task
+    shift: Shift
+    coupling: Coupling | None = None
+
+    @classmethod
+    def solve(cls, task: Task, shift: Shift) -> "Pairs":
+        return cls(
+            task, shift, _couple_latents(task, shift) if isinstance(shift, LatentShift) else None
+        )
+
+    def draw(self, rng: Generator, n: int) -> tuple[Array, Array]:
+        """Training and shifted chains, (n, D + H) each; fewer rows for a finite data set."""
+        task, shift = self.task, self.shift
+        if self.coupling is not None and isinstance(shift, LatentShift):
+            k = rng.choice(len(self.coupling.mass), n, p=self.coupling.mass)
+            (source, target), noise = shift.latents(task), shift.noise(task, rng, n)
+            return (
+                shift.render(task, source[self.coupling.source[k]], noise),
+                shift.render(task, target[self.coupling.target[k]], noise),
+            )
+        if shift.rows(task) is None:
+            return task.sample(copy.deepcopy(rng), n), shift.sample(task, rng, n)
+        x, y = self.samples(rng, min(n, MATCHED))
+        x, y, length = x[: len(y)], y[: len(x)], task.shape[0]
+        return x, y[match(x[:, :length], y[:, :length])]
+
+    def samples(self, rng: Generator, n: int) -> tuple[Array, Array]:
+        """Unpaired samples of up to n chains; no row of a finite data set is drawn twice."""
+        source, target = self.task.test_rows(), self.shift.rows(self.task)
+        return (
+            self.task.sample(rng, n) if source is None else _some(source, rng, n),
+            self.shift.sample(self.task, rng, n) if target is None else _some(target, rng, n),
+        )
+
+
+def _some(rows: Array, rng: Generator, n: int) -> Array:
+    return rng.choice(rows, min(n, len(rows)), replace=False)
+
+
+def _couple_latents(task: Task, shift: LatentShift) -> Coupling:
+    """Optimal transport under the cost E‖x - x'‖, estimated from a few shared noise draws.
+
+    An error in the cost can only loosen the upper end: that is measured on fresh pairs.
+    """
+    source, target = shift.latents(task)
+    noise, length = shift.noise(task, generator(0, Stream.COUPLING), COST_DRAWS), task.shape[0]
+
+    def cost(rows: Indices, columns: Indices) -> Array:
+        total = np.zeros((len(rows), len(columns)))
+        for i in range(COST_DRAWS):
+            x = shift.render(task, source[rows], noise[i : i + 1])[:, :length]
+            y = shift.render(task, target[columns], noise[i : i + 1])[:, :length]
+            x, y = x - x.mean(axis=0), y - x.mean(axis=0)
+            squares = (x**2).sum(axis=1)[:, None] + (y**2).sum(axis=1) - 2 * x @ y.T
+            total += np.sqrt(squares.clip(min=0))
+        return total / COST_DRAWS
+
+    return couple(len(source), len(target), cost)

@@ -1,0 +1,50 @@
+"""The smoothness of a trained model's autoregressive steps."""
+
+import math
+
+import pandas as pd
+
+from gevrey_ood.evaluation import tables
+from gevrey_ood.evaluation.losses import Row
+from gevrey_ood.evaluation.pairs import Pairs
+from gevrey_ood.evaluation.results import describe
+from gevrey_ood.evaluation.spec import EvalSpec
+from gevrey_ood.models.predictor import ModelPredictor
+from gevrey_ood.tasks import NoShift, Shift, Task
+from gevrey_ood.tasks.streams import Stream, generator
+from gevrey_ood.theory import Smoothness, gevrey_order_along
+
+
+def measure_smoothness(
+    model: ModelPredictor, task: Task, shift: Shift, spec: EvalSpec, seed: int, origin: Row
+) -> tuple[pd.DataFrame, list[Smoothness]]:
+    """The `smoothness` table, and each step's fits, along segments between coupled prompts."""
+    rng = generator(seed, Stream.SEGMENTS)
+    if isinstance(shift, NoShift):  # its coupled prompts are equal, so take unrelated ones
+        x, y = task.sample(rng, spec.segments), task.sample(rng, spec.segments)
+    else:
+        x, y = Pairs.solve(task, shift).draw(rng, spec.segments)
+    length = task.shape[0]
+    steps = gevrey_order_along(
+        model.double().rollout, x[:, :length], y[:, :length], spec.max_degree
+    )
+    verdict, order = model.predicted_smoothness()
+    common = (
+        origin | describe(task, shift) | {"predicted_verdict": verdict, "predicted_order": order}
+    )
+    rows = [common | {"step": h} | _row(step) for h, step in enumerate(steps, 1)]
+    return tables.frame("smoothness", rows), steps
+
+
+def _row(step: Smoothness) -> Row:
+    verdicts = [fit.verdict for fit in step.fits]
+    row: Row = vars(step) | {"segments": len(verdicts)}
+    for name, count in (
+        ("share_not_gevrey", verdicts.count("not_gevrey")),
+        ("share_not_shown", len(verdicts) - verdicts.count("gevrey")),
+    ):
+        # Agresti and Coull's adjustment, so that none out of a few does not pass for certainty.
+        adjusted = (count + 2) / (len(verdicts) + 4)
+        row[name] = count / len(verdicts)
+        row[f"{name}_se"] = math.sqrt(adjusted * (1 - adjusted) / (len(verdicts) + 4))
+    return row

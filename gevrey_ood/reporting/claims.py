@@ -1,0 +1,203 @@
+"""Verdicts on claims, from three general rules. docs/claims.md states the tests."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri, stdtrit
+
+from gevrey_ood.errors import UserError
+from gevrey_ood.reporting.spec import ClaimSpec, Quantity
+from gevrey_ood.reporting.summary import select
+
+LEVEL = 0.05
+ROUNDING = 1e-9
+SEEDS = ["seed", "split_seed"]
+
+
+class Cell(NamedTuple):
+    """An estimated difference. `low` is its value at the lower end of a bracketed quantity."""
+
+    name: str
+    mean: float
+    low: float
+    se: float
+    low_se: float
+    df: float
+    """Degrees of freedom: infinite for sampling error alone, and 0 where seeds cannot be compared."""
+
+    def interval(self, level: float) -> tuple[float, float]:
+        """Each end is one-sided at `level`."""
+        if not self.df or math.isnan(self.se):
+            return -math.inf, math.inf
+        t = ndtri(1 - level) if math.isinf(self.df) else stdtrit(self.df, 1 - level)
+        return self.low - t * self.low_se, self.mean + t * self.se
+
+
+def judge(
+    claims: Sequence[ClaimSpec], tables: Mapping[str, pd.DataFrame], complete: bool = True
+) -> pd.DataFrame:
+    """`claim`, `evidence` and `verdict`. With jobs missing, a claim can fail but cannot hold."""
+    rows = []
+    for claim in claims:
+        verdict, evidence = _judge(claim, select(tables[claim.table], claim.where))
+        if verdict == "holds" and not complete:
+            verdict, evidence = "inconclusive", f"{evidence} Some jobs are missing."
+        rows.append((claim.claim, evidence, verdict))
+    return pd.DataFrame(rows, columns=["claim", "evidence", "verdict"])
+
+
+def _judge(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[str, str]:
+    if "predictor" in rows and "predictor" not in claim.where | claim.left.where:
+        rows = rows[rows["predictor"] == "model"]
+    cells, rises = (
+        _trends(claim, rows) if claim.rule == "increasing" else (_differences(claim, rows), [])
+    )
+    if not cells:
+        return "inconclusive", "No rows to test."
+    # One cell is enough to fail a claim, so failing is corrected for their number. Holding needs
+    # every cell, and so needs no correction.
+    strict = LEVEL / (len(cells) + len(rises))
+    margin = math.log(claim.factor) if claim.rule == "equal" else ROUNDING
+    floor = -margin if claim.rule == "equal" else -math.inf
+    failed = [c for c in cells + rises if (e := c.interval(strict))[0] > margin or e[1] < floor]
+    passed = [
+        c
+        for c in cells
+        if (e := c.interval(LEVEL))[1] <= margin and e[0] >= floor and _strict(claim, e)
+    ]
+    verdict = "fails" if failed else "holds" if len(passed) == len(cells) else "inconclusive"
+    return verdict, _evidence(claim, cells, passed, failed)
+
+
+def _strict(claim: ClaimSpec, interval: tuple[float, float]) -> bool:
+    """A tie satisfies a bound, but it is neither a rise nor a lower mean."""
+    return claim.each or claim.rule == "equal" or interval[1] < -ROUNDING
+
+
+def _side(
+    claim: ClaimSpec, quantity: Quantity, rows: pd.DataFrame, keys: list[str]
+) -> pd.DataFrame:
+    """`keys` with the quantity's two ends and their errors. Means over seeds use logarithms."""
+    rows = select(rows, quantity.where)
+    if missing := [c for c in (*keys, quantity.column, quantity.lower) if c and c not in rows]:
+        raise UserError(f"claim {claim.claim!r}: there is no column {missing[0]}")
+    side = rows[keys].copy()
+    for end, column in (("value", quantity.column), ("low", quantity.lower or quantity.column)):
+        value = rows[column] if column else pd.Series(quantity.value, rows.index, float)
+        se = rows.get(f"{column}_se", 0.0)
+        if _logarithmic(claim):
+            value = value.clip(lower=1e-300)
+            value, se = np.log(value), se / value
+        side[end], side[f"{end}_se"] = value, se
+    return side.dropna(subset=["value", "low"])
+
+
+def _logarithmic(claim: ClaimSpec) -> bool:
+    return claim.rule != "below" or not claim.each
+
+
+def _differences(claim: ClaimSpec, rows: pd.DataFrame) -> list[Cell]:
+    """left - right in each cell."""
+    assert claim.right is not None
+    by = [column for column in claim.by if column in rows or "by" in claim.model_fields_set]
+    keys = list(dict.fromkeys(by + SEEDS))
+    left, right = (_side(claim, quantity, rows, keys) for quantity in (claim.left, claim.right))
+    if left.duplicated(keys).any() or right.duplicated(keys).any():
+        raise UserError(
+            f"claim {claim.claim!r}: `by` leaves several rows to one seed; add a column"
+        )
+    both = left.merge(right, on=keys, suffixes=("", "_right"))
+    for end in ("value", "low"):
+        both[end] -= both["value_right"]
+        both[f"{end}_se"] = np.hypot(both[f"{end}_se"], both["value_se_right"])
+    if claim.each:
+        return [
+            Cell(
+                _name(keys[:-1], row),
+                row["value"],
+                row["low"],
+                row["value_se"],
+                row["low_se"],
+                math.inf,
+            )
+            for row in both.to_dict("records")
+        ]
+    return [
+        _over_seeds(_name(by, part.iloc[0]), part) for _, part in both.groupby(by, dropna=False)
+    ]
+
+
+def _over_seeds(name: str, part: pd.DataFrame) -> Cell:
+    """The spread over seeds holds the sampling error too, but a few seeds can agree by luck."""
+    errors = [
+        max(float(np.sqrt((part[f"{end}_se"] ** 2).sum())) / len(part), part[end].sem())
+        for end in ("value", "low")
+    ]
+    return Cell(name, part["value"].mean(), part["low"].mean(), errors[0], errors[1], len(part) - 1)
+
+
+def _trends(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[list[Cell], list[Cell]]:
+    """The *fall* of each line a grid point, by least squares, and its fall between neighbours."""
+    by = [column for column in claim.by if column != "shift_id"]
+    side = _side(claim, claim.left, rows, [*by, *SEEDS, claim.along]).fillna({"split_seed": -1})
+    lines, neighbours = [], []
+    for _, part in side.groupby(by, dropna=False):
+        if part.duplicated([*SEEDS, claim.along]).any():
+            raise UserError(
+                f"claim {claim.claim!r}: `by` leaves several rows to one point; add a column"
+            )
+        wide = part.pivot(index=SEEDS, columns=claim.along, values=["value", "value_se"]).dropna()
+        if wide.empty or (size := wide["value"].shape[1]) < 2:
+            continue
+        name, points, rank = (
+            _name(by, part.iloc[0]),
+            wide["value"].columns,
+            np.arange(size) - (size - 1) / 2,
+        )
+        lines.append(_contrast(name, wide, -rank / (rank @ rank)))
+        for i, weights in enumerate(-np.diff(np.eye(size), axis=0)):
+            neighbours.append(
+                _contrast(f"{name}, from {points[i]:g} to {points[i + 1]:g}", wide, weights)
+            )
+    return lines, neighbours
+
+
+def _contrast(name: str, wide: pd.DataFrame, weights: Any) -> Cell:
+    value, se = wide["value"] @ weights, np.sqrt(wide["value_se"] ** 2 @ weights**2)
+    return _over_seeds(
+        name, pd.DataFrame({"value": value, "low": value, "value_se": se, "low_se": se})
+    )
+
+
+def _name(columns: list[str], row: Any) -> str:
+    bare = ("task", "series", "shift_id", "shift_side", "mode")
+    values = {c: row[c] for c in columns if pd.notna(row[c]) and row[c] != "" and c != "variant"}
+    return ", ".join(str(v) if c in bare else f"{c} {v}" for c, v in values.items())
+
+
+def _evidence(claim: ClaimSpec, cells: list[Cell], passed: list[Cell], failed: list[Cell]) -> str:
+    unit = "rows" if claim.each else "lines" if claim.rule == "increasing" else "cells"
+    undecided = [cell for cell in cells if cell not in passed]
+    worst = max(
+        failed or undecided or cells, key=lambda c: abs(c.mean) if claim.rule == "equal" else c.mean
+    )
+    if claim.rule == "increasing":
+        size = f"the loss changes by a factor of {math.exp(-worst.mean):.3g} a grid point"
+    elif _logarithmic(claim):
+        size = f"ratio {math.exp(worst.mean):.3g}"
+    else:
+        assert claim.right is not None
+        end, gap = (
+            (claim.left.lower, worst.low)
+            if failed and claim.left.lower
+            else (claim.left.column, worst.mean)
+        )
+        size = f"{end} minus {claim.right.column or claim.right.value} is {gap if abs(gap) > ROUNDING else 0:.3g}"
+    seeds = "" if claim.each else f" Seeds: {min(cell.df for cell in cells) + 1:g}."
+    return (
+        f"{len(passed)} of {len(cells)} {unit} pass; contradictions: {len(failed)}. "
+        f"Least favourable: {worst.name} ({size}).{seeds}"
+    )

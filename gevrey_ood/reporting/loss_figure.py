@@ -1,0 +1,133 @@
+"""Loss against shift, under the paper's curve and the two bounds."""
+
+import itertools
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gevrey_ood.reporting import style
+from gevrey_ood.reporting.spec import FigureSpec
+from gevrey_ood.reporting.summary import BASELINES, over_seeds, select
+
+MODES = {"teacher_forced": (style.BLUE, "o"), "autoregressive": (style.RED, "s")}
+BOUNDS = {"bound_repaired": style.GREEN, "bound_residual": style.PINK}
+LEVELS = {"none": ("in distribution", ":"), "train": ("trained-on prompts", "-.")}
+ROUND_OFF = 1e-12
+
+
+def loss_figure(rows: pd.DataFrame, spec: FigureSpec, references: bool = False) -> Figure:
+    """A panel a step. Several seeds give their mean with a 95% interval; one seed gives none."""
+    shifted = select(rows[~rows["shift_type"].isin(BASELINES)], spec.where)
+    if shifted.empty:
+        raise ValueError("rows holds no shifted evaluation to draw")
+    points = over_seeds(shifted).assign(x=lambda table: table[spec.x])
+    names = list(points["shift_id"].unique()) if points["x"].isna().any() else []
+    if names:  # shifts with no number to them, such as files
+        points["x"] = points["shift_id"].map(names.index)
+    levels = over_seeds(rows[rows["shift_type"].isin(BASELINES) & rows["run"].isin(shifted["run"])])
+    steps = spec.steps or sorted(points["step"].unique())
+    with style.panels(steps, spec.title, spec.xlabel, "mean squared error") as (figure, axes):
+        for step, panel in axes.items():
+            here = points[points["step"] == step].sort_values("x")
+            _draw(panel, here, select(levels, {"step": step, "predictor": "model"}), spec)
+            if references:
+                _draw_references(panel, here)
+            if names:
+                panel.set_xticks(range(len(names)), map(style.literal, names), fontsize=7)
+    return figure
+
+
+def _draw(panel: Axes, points: pd.DataFrame, levels: pd.DataFrame, spec: FigureSpec) -> None:
+    model = points[points["predictor"] == "model"]
+    several = model["series"].nunique() > 1
+    # At step 1 the modes agree, so one line stands for both.
+    modes = spec.modes if (model["step"] > 1).any() else spec.modes[-1:]
+    for (series, rows), own in zip(model.groupby("series"), itertools.cycle(style.COLOURS)):
+        for mode in modes:
+            colour, marker = MODES[mode]
+            label = ", ".join(filter(None, [series, mode.replace("_", "-")]))
+            look = {"color": own if several else colour, "marker": marker}
+            _lines(panel, rows[rows["mode"] == mode], "mse", label, spec, **look)
+        last = rows[rows["mode"] == spec.modes[-1]]
+        _draw_levels(
+            panel, last, levels[levels["mode"] == spec.modes[-1]], own if several else None
+        )
+    free = model[model["mode"] == "autoregressive"]
+    if not several:
+        for column, colour in BOUNDS.items():
+            _lines(
+                panel, free, column, f"{column.removeprefix('bound_')} bound", spec, color=colour
+            )
+    if spec.x != "w1_upper":
+        curve = free.dropna(subset="bound_paper").groupby("x")["bound_paper"]
+        if curve.ngroups and (curve.max() <= 1.000001 * curve.min()).all():
+            _line(
+                panel,
+                curve.max().reset_index(),
+                "bound_paper",
+                color="black",
+                label="paper's curve",
+            )
+        else:
+            for series, rows in free.groupby("series"):
+                _lines(
+                    panel,
+                    rows,
+                    "bound_paper",
+                    f"paper's curve {series}".strip(),
+                    spec,
+                    color="black",
+                )
+
+
+def _lines(
+    panel: Axes, rows: pd.DataFrame, column: str, label: str, spec: FigureSpec, **look: Any
+) -> None:
+    """One line, or one for each shift type and side where the axis would lay them on each other."""
+    folded = (
+        rows["shift_side"] if spec.x != "shift_value" else pd.Series(pd.NA, rows.index, "string")
+    )
+    sides = folded.fillna(rows["shift_type"])
+    if sides.nunique() < 2:
+        _line(panel, rows, column, label=style.literal(label), **look)
+        return
+    for (side, part), dash in zip(rows.groupby(sides), itertools.cycle(["--", "-", "-.", ":"])):
+        fill = {"markerfacecolor": "white"} if dash == "--" else {}
+        _line(panel, part, column, label=style.literal(f"{label}, {side}"), ls=dash, **look, **fill)
+
+
+def _line(panel: Axes, rows: pd.DataFrame, column: str, **look: Any) -> None:
+    rows = rows[rows[column] > 0]  # a log axis has no place for zero
+    if rows.empty:
+        return
+    if len(rows) == 1:
+        look = {"marker": "_", "markersize": 6 if "marker" in look else 14} | look | {"ls": "none"}
+    panel.plot(rows["x"], rows[column], **look)
+    if column == "mse" and rows["low"].notna().any():
+        shade = {"color": look["color"], "alpha": 0.18, "linewidth": 0}
+        if len(rows) == 1:
+            panel.vlines(rows["x"], rows["low"], rows["high"], **shade | {"linewidth": 5})
+        else:
+            panel.fill_between(rows["x"], rows["low"], rows["high"], **shade)
+
+
+def _draw_levels(panel: Axes, rows: pd.DataFrame, levels: pd.DataFrame, colour: str | None) -> None:
+    """The in-distribution loss: flat for one model, and a line where each point has its own."""
+    for kind, (label, dash) in LEVELS.items():
+        own = rows[["variant", "x"]].merge(levels[levels["shift_type"] == kind], on="variant")
+        look: dict[str, Any] = {"color": colour or style.GREY, "ls": dash, "label": label}
+        if own["variant"].nunique() > 1:
+            _line(panel, own.sort_values("x"), "mse", **look)
+        elif kind == "none" and len(own) and own["mse"].iloc[0] > 0:
+            panel.axhline(own["mse"].iloc[0], **look)
+
+
+def _draw_references(panel: Axes, points: pd.DataFrame) -> None:
+    """Reference predictors, apart from those at round-off, which would flatten the axis."""
+    others = points[(points["predictor"] != "model") & (points["mode"] == "autoregressive")]
+    colours = itertools.cycle([style.ORANGE, style.SKY, style.GREY])
+    for name, rows in others[others["mse"] > ROUND_OFF].groupby("predictor"):
+        look = {"color": next(colours), "ls": "--", "linewidth": 1}
+        _line(panel, rows, "mse", label=style.literal(name), **look)

@@ -1,0 +1,53 @@
+"""A sweep's report as one self-contained HTML page."""
+
+import base64
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+from jinja2 import Environment, StrictUndefined
+
+from gevrey_ood.reporting.loss_tables import NOTE, TextTable
+
+
+def smoothness_table(rows: pd.DataFrame) -> TextTable:
+    """Each variant's verdicts over its seeds, beside what its architecture predicts."""
+    lines = []
+    for (task, series, _, step), part in rows.groupby(
+        ["task", "series", "variant", "step"], sort=False
+    ):
+        verdicts = ", ".join(f"{v} ({n})" for v, n in part["verdict"].value_counts().items())
+        fits = part["raw_median"].dropna()
+        order = f"{fits.median():.2f} ({fits.min():.2f} to {fits.max():.2f})" if len(fits) else ""
+        predicted = part["predicted_verdict"].fillna("").iloc[0]
+        lines.append([f"{task} {series}".strip(), str(step), predicted, verdicts, order])
+    header = ["setting", "step", "predicted", "measured (seeds)", "fitted order: median (range)"]
+    return TextTable("Smoothness", header, lines)
+
+
+def render(
+    name: str,
+    command: str,
+    claims: pd.DataFrame,
+    jobs: int,
+    missing: list[str],
+    figures: Mapping[str, Path],
+    tables: list[TextTable],
+    smoothness: TextTable,
+) -> str:
+    """`figures` maps captions to PNG files; `missing` describes the jobs that have no results."""
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    source = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
+    return environment.from_string(source).render(
+        name=name,
+        command=command,
+        claims=claims.to_dict("records"),
+        jobs=jobs,
+        missing=missing,
+        figures={
+            text: base64.b64encode(path.read_bytes()).decode() for text, path in figures.items()
+        },
+        tables=tables,
+        smoothness=smoothness,
+        note=NOTE,
+    )

@@ -1,0 +1,86 @@
+"""The figures of a single run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from gevrey_ood.reporting import style
+from gevrey_ood.reporting.loss_figure import loss_figure
+from gevrey_ood.reporting.spec import FigureSpec
+from gevrey_ood.theory import Smoothness
+
+DISTANCE_LABEL = "measured Wasserstein-1 distance (upper end)"
+MOST_DEMO_LINES = 5
+
+
+def save_loss_figures(folder: Path, rows: pd.DataFrame, shift: str, key: str | None) -> None:
+    """Loss against the value of `shift`, and against the distance of every evaluated shift."""
+    task = rows["task"].iloc[0]
+    spec = FigureSpec(
+        name="loss", title=f"{task}: loss under the {shift} shift", xlabel=key or shift,
+        where={"shift_type": shift},
+    )  # fmt: skip
+    style.save(loss_figure(rows, spec, references=True), folder / f"loss_vs_{shift}")
+    measured = rows[rows["w1_upper"].notna()]
+    if (measured["shift_type"] != "none").any():
+        spec = FigureSpec(
+            name="distance", title=f"{task}: loss against distance", xlabel=DISTANCE_LABEL,
+            where={}, x="w1_upper", modes=["autoregressive"],
+        )  # fmt: skip
+        style.save(loss_figure(measured, spec), folder / "loss_vs_distance")
+
+
+def demos_figure(rows: pd.DataFrame) -> Figure:
+    """Teacher-forced loss against demonstrations seen, in distribution and under a few shifts."""
+    shifted = rows[~rows["shift_type"].isin(["train", "none"])].sort_values(
+        ["shift_type", "shift_value"]
+    )
+    ids = shifted["shift_id"].unique()
+    picks = np.linspace(0, len(ids) - 1, min(len(ids), MOST_DEMO_LINES)).round().astype(int)
+    colours = {"none": "black"} | {
+        ids[pick]: colormaps["viridis"](0.1 + 0.8 * i / MOST_DEMO_LINES)
+        for i, pick in enumerate(picks)
+    }
+    title = f"{rows['task'].iloc[0]}: teacher-forced loss against demonstrations"
+    steps = sorted(rows["step"].unique())
+    with style.panels(steps, title, "demonstrations seen", "mean squared error") as (figure, axes):
+        for step, panel in axes.items():
+            panel.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+            for name, colour in colours.items():
+                line = rows[(rows["step"] == step) & (rows["shift_id"] == name)].sort_values(
+                    "demos"
+                )
+                label = "in distribution" if name == "none" else style.literal(name)
+                panel.plot(line["demos"], line["mse"], color=colour, marker=".", label=label)
+    return figure
+
+
+def decay_figure(steps: Sequence[Smoothness]) -> Figure:
+    """Each segment's coefficient envelope. A straight line on these axes means order 1."""
+    numbers = range(1, len(steps) + 1)
+    labels = (
+        "Decay of Chebyshev coefficients along segments",
+        "degree j",
+        "envelope of |coefficient|",
+    )
+    with style.panels(numbers, *labels) as (figure, axes):
+        for (h, panel), step in zip(axes.items(), steps, strict=True):
+            for fit in step.fits:
+                shown = fit.envelope[: (fit.envelope > fit.floor).sum() + 1]
+                panel.plot(
+                    shown[shown > 0], color=style.BLUE, alpha=0.35, lw=0.8, label="one segment"
+                )
+            if (floor := float(np.median([fit.floor for fit in step.fits]))) > 0:
+                panel.axhline(floor, color=style.GREY, ls=":", label="round-off floor (median)")
+            found = {
+                "gevrey": f"Gevrey, median fit s = {step.raw_median:.2f}",
+                "not_gevrey": f"not Gevrey, exponent {step.exponent:.1f}",
+                "unresolved": "unresolved",
+            }
+            panel.set_title(f"step {h}: {found[step.verdict]}")
+    return figure

@@ -1,0 +1,72 @@
+"""The settings of the logger, and of an experiment's figures and claims."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from gevrey_ood.settings import Settings
+
+Mode = Literal["teacher_forced", "autoregressive"]
+Where = dict[str, Any]
+"""{column: a value, or a list of allowed values}."""
+
+
+class LoggerSpec(Settings):
+    mode: Literal["auto", "offline", "disabled"]
+    project: str = Field(default="gevrey-ood", pattern=r"^[^/\\#?%:]{1,128}$")
+    entity: str | None = None
+    tags: list[str] = []
+    timeout: float = Field(default=10.0, gt=0)
+
+
+class FigureSpec(Settings):
+    """Loss against the size of a shift, for the rows in `where`."""
+
+    name: str = Field(pattern=r"^\w[\w-]*$")
+    title: str
+    xlabel: str
+    where: Where
+    x: Literal["shift_value", "shift_size", "w1_upper"] = "shift_value"
+    steps: list[int] | None = None
+    modes: list[Mode] = ["teacher_forced", "autoregressive"]
+
+
+class Quantity(Settings):
+    """A column on some of a claim's rows, or a constant.
+
+    For a quantity that is only bracketed, `column` is its upper end and `lower` its lower one.
+    """
+
+    column: str | None = None
+    lower: str | None = None
+    value: float | None = None
+    where: Where = {}
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.column is None) == (self.value is None):
+            raise ValueError("needs a column or a value, and not both")
+        return self
+
+
+class ClaimSpec(Settings):
+    """A rule applied to rows. docs/claims.md states each rule's test."""
+
+    claim: str
+    rule: Literal["equal", "increasing", "below"]
+    table: Literal["results", "smoothness"] = "results"
+    where: Where = {}
+    left: Quantity = Quantity(column="mse")
+    right: Quantity | None = None
+    by: list[str] = ["task", "series", "shift_id", "mode", "step"]
+    """Columns that make a cell. The two sides are paired within a cell, seed by seed."""
+    along: str = "shift_size"
+    each: bool = False
+    """Test every row on its own sampling error, and not the mean over seeds."""
+    factor: float = Field(default=1.5, gt=1)
+
+    @model_validator(mode="after")
+    def _has_sides(self) -> Self:
+        if (self.right is None) != (self.rule == "increasing") or self.left.column is None:
+            raise ValueError("`left` needs a column; `right` goes with equal and below alone")
+        return self

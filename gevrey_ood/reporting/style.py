@@ -1,0 +1,74 @@
+"""The look that all figures share, and saving them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from gevrey_ood.runs.files import atomic
+
+# Okabe and Ito's colours, which readers with colour blindness can tell apart.
+BLUE, RED, GREEN, PINK, ORANGE, SKY = COLOURS = (
+    "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9",
+)  # fmt: skip
+GREY = "#666666"
+COLUMNS = 3
+_RC: Any = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#e8e8e8",
+    "grid.linewidth": 0.6,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 3.5,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+}
+
+
+def literal(text: object) -> str:
+    """Users' text, safe from being read as a formula or as a hidden legend entry."""
+    escaped = str(text).replace("$", r"\$")
+    return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+@contextmanager
+def panels(
+    steps: Sequence[int], title: str, xlabel: str, ylabel: str, sharey: bool = True
+) -> Iterator[tuple[Figure, dict[int, Axes]]]:
+    """A figure with a log-scale panel for each step, and one legend below them."""
+    with matplotlib.rc_context(_RC):
+        columns, rows = min(len(steps), COLUMNS), -(-len(steps) // COLUMNS)
+        figure = Figure((max(5.6, 3.5 * columns), 1.2 + 2.7 * rows), layout="constrained")
+        axes: dict[int, Axes] = {}
+        for i, step in enumerate(steps):
+            shared = axes[steps[0]] if i and sharey else None
+            axes[step] = figure.add_subplot(rows, columns, i + 1, sharey=shared)
+            axes[step].set(title=f"step {step}", xlabel=literal(xlabel), yscale="log")
+            axes[step].set_ylabel("" if i % columns else ylabel)
+            axes[step].yaxis.set_minor_locator(NullLocator())
+        yield figure, axes
+        entries = {}
+        for panel in axes.values():
+            handles, labels = panel.get_legend_handles_labels()
+            entries |= dict(zip(labels, handles, strict=True))
+        width = 3 if max(map(len, entries), default=0) < 14 * max(columns, 1.5) + 6 else 2
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=width)
+        figure.suptitle(literal(title), fontsize=10)
+
+
+def save(figure: Figure, stem: Path) -> Path:
+    """Write `stem`.png and `stem`.pdf; returns the first."""
+    with matplotlib.rc_context(_RC | {"pdf.fonttype": 42}):  # journals refuse Type 3 fonts
+        for suffix, metadata in (("png", None), ("pdf", {"CreationDate": None})):
+            with atomic(stem.with_name(f"{stem.name}.{suffix}")) as partial:
+                figure.savefig(partial, format=suffix, dpi=200, metadata=metadata)
+            figure.set_layout_engine("none")  # the layout is settled; solving it again is slow
+    return stem.with_name(f"{stem.name}.png")

@@ -1,0 +1,69 @@
+"""The short table that a run prints."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from gevrey_ood.evaluation.tables import BOUNDS
+
+NAMES = {"train": "trained-on prompts", "none": "in distribution"}
+
+
+def align(rows: Sequence[Sequence[str]], left: int = 1) -> str:
+    """Columns of text: the first `left` flush left, and the others flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if i < left else cell.rjust(width)
+            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    )
+
+
+def results_table(results: pd.DataFrame, requested: str) -> str:
+    """The model's loss at the first and last step under each shift; `requested` gets a star."""
+    model = results[results["predictor"] == "model"]
+    model = model.sort_values("shift_value", na_position="first", kind="stable")
+    last = int(model["step"].max())
+    header = ["shift", "step 1", f"step {last} TF", f"step {last} AR", "± se", "W1"]
+    lines = [[*header, "paper", "repaired", "residual", ""]]
+    for name, rows in model.groupby("shift_id", sort=False):
+        losses = rows.set_index(["mode", "step"])
+        free = losses.loc["autoregressive", last]
+        numbers = [losses["mse"]["teacher_forced", step] for step in (1, last)]
+        bracket = (
+            "" if pd.isna(free["w1_upper"]) else f"{free['w1_lower']:.3g}–{free['w1_upper']:.3g}"
+        )
+        lines.append([
+            NAMES.get(name, name) + (" *" if name == requested else ""),
+            *map(_number, [*numbers, free["mse"]]),
+            _number(free["mse_se"], 0),
+            bracket,
+            *(_number(free[bound]) for bound in BOUNDS),
+            _flags(rows),
+        ])  # fmt: skip
+    key = f"Mean squared error. TF: teacher-forced, AR: autoregressive, *: requested. Bounds: step {last}."
+    return f"{align(lines)}\n{key}"
+
+
+def _number(value: float, digits: int = 2) -> str:
+    return "" if pd.isna(value) else f"{value:.{digits}e}"
+
+
+def _flags(rows: pd.DataFrame) -> str:
+    exceeded = [
+        f"{bound} at step {step}"
+        for bound in BOUNDS
+        for step in rows.loc[rows["mse"] > rows[bound], "step"].unique()
+    ]
+    return f"! exceeds {', '.join(exceeded)}" if exceeded else ""
+
+
+def smoothness_line(rows: pd.DataFrame) -> str:
+    found = [
+        f"step {row.step} {row.verdict}"
+        + (f" (order {row.order:.2f})" if row.verdict == "gevrey" else "")
+        for row in rows.itertuples()
+    ]
+    return f"Smoothness: {', '.join(found)}."
