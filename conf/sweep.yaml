@@ -4,6 +4,7 @@ defaults:
   - experiment: none
 
 name: null # the experiment's
+only: null # the name of one part of the experiment
 out: runs
 dry_run: false
 report_only: false

@@ -1,0 +1,36 @@
+"""How transformers fail under distribution shift: losses, distances, smoothness and bounds."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gevrey_ood.api import evaluate, load_run, make_shift, make_task, plot
+    from gevrey_ood.tasks import Shift, Task, check_task
+    from gevrey_ood.theory import bracket_distance, gevrey_order, gevrey_order_along
+
+__all__ = [
+    "Shift",
+    "Task",
+    "bracket_distance",
+    "check_task",
+    "evaluate",
+    "gevrey_order",
+    "gevrey_order_along",
+    "load_run",
+    "make_shift",
+    "make_task",
+    "plot",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `gevrey_ood.theory` and `--help` pay for nothing else."""
+    if name in __all__:
+        for module in (import_module(f"gevrey_ood.{m}") for m in ("theory", "tasks", "api")):
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'gevrey_ood' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

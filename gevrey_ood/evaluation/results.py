@@ -61,7 +61,7 @@ class Evaluation:
         references = self.task.references() if self.spec.references else {}
         self._predictors = {"model": self.predictor} | references
         if trained_on is not None:
-            self._score(TRAIN, trained_on)
+            self._score(TRAIN | {"eval_id": self.spec.results_id(self.task, NoShift())}, trained_on)
         fresh = self._score_shift(NoShift(), NO_DISTANCE if self.spec.distance else {})
         eps = [row["mse"] for row in fresh if row["mode"] == "autoregressive"]
         for shift in {shift.id: shift for shift in shifts}.values():
@@ -79,7 +79,8 @@ class Evaluation:
 
     def _score_shift(self, shift: Shift, distance: Row) -> list[Row]:
         chunks = fresh_chains(self.task, shift, self.seed, self.spec.n)
-        return self._score(describe(self.task, shift) | distance, chunks)
+        made_with = {"eval_id": self.spec.results_id(self.task, shift)}
+        return self._score(describe(self.task, shift) | distance | made_with, chunks)
 
     def _add(self, shift: Shift, eps: list[float]) -> None:
         task, spec, distance = self.task, self.spec, dict[str, float]()

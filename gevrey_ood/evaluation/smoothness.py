@@ -32,6 +32,7 @@ def measure_smoothness(
     common = (
         origin | describe(task, shift) | {"predicted_verdict": verdict, "predicted_order": order}
     )
+    common["eval_id"] = spec.smoothness_id(task, shift)
     rows = [common | {"step": h} | _row(step) for h, step in enumerate(steps, 1)]
     return tables.frame("smoothness", rows), steps
 

@@ -2,7 +2,13 @@
 
 from pydantic import Field
 
-from gevrey_ood.settings import Settings
+from gevrey_ood.runs.provenance import outside_code
+from gevrey_ood.settings import Settings, digest
+from gevrey_ood.tasks import Shift, Task
+
+VERSION = 1
+"""Raise this when a result changes, so that sweeps evaluate their stored runs again."""
+_SMOOTHNESS = {"segments", "max_degree"}
 
 
 class EvalSpec(Settings):
@@ -19,3 +25,15 @@ class EvalSpec(Settings):
     segments: int = Field(ge=1, le=4096)
     max_degree: int = Field(ge=32, le=16_384)
     figures: bool
+
+    def results_id(self, task: Task, shift: Shift) -> str:
+        """The `eval_id` of a shift's rows: a hash of all that made them, apart from the weights."""
+        return _id(task, shift, self.model_dump(exclude={"figures", "smoothness", *_SMOOTHNESS}))
+
+    def smoothness_id(self, task: Task, shift: Shift) -> str:
+        return _id(task, shift, self.model_dump(include=_SMOOTHNESS))
+
+
+def _id(task: Task, shift: Shift, settings: dict[str, object]) -> str:
+    constants = shift.paper and shift.paper.model_dump(), shift.lipschitz_constants(task)
+    return digest([VERSION, shift.id, constants, outside_code(task, shift), settings], 12)

@@ -24,12 +24,13 @@ def _with_errors(columns: list[str]) -> list[str]:
 COLUMNS = {
     "results": [
         *ORIGIN, *SHIFT, "shift_size", "shift_side", "disjoint", *LOSS,
-        "w1_paper", *_with_errors(MEASURED), *BOUNDS,
+        "w1_paper", *_with_errors(MEASURED), *BOUNDS, "eval_id",
     ],
-    "by_demo": [*ORIGIN, *SHIFT, "demos", *LOSS],
+    "by_demo": [*ORIGIN, *SHIFT, "demos", *LOSS, "eval_id"],
     "smoothness": [
         *ORIGIN, *SHIFT, "step", "verdict", "order", "raw_median", "raw_q1", "raw_q3", "c",
         "exponent", "predicted_verdict", "predicted_order", "segments", *_with_errors(SHARES),
+        "eval_id",
     ],
 }  # fmt: skip
 _RESULT_KEY = ["run", "shift_id", "predictor", "mode", "step", "n"]
@@ -38,9 +39,7 @@ KEYS = {
     "by_demo": [*_RESULT_KEY, "demos"],
     "smoothness": ["run", "shift_id", "step"],
 }
-_TEXT = (
-    "run variant task model shift_id shift_type shift_side predictor mode verdict predicted_verdict"
-)
+_TEXT = "run variant task model shift_id shift_type shift_side predictor mode verdict predicted_verdict eval_id"
 _WHOLE = "seed split_seed step n demos segments"
 _TYPES = (
     dict.fromkeys(_TEXT.split(), "string")

@@ -1,17 +1,16 @@
 """Configure and build any causal `transformers` decoder, without its vocabulary."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 from torch import nn
 from transformers import AutoConfig, AutoModel
 
 from gevrey_ood.errors import UserError
-from gevrey_ood.models.spec import WEIGHT_FILES, ModelSpec
+from gevrey_ood.models.hub import fetch
+from gevrey_ood.models.spec import ModelSpec
 
 ACTIVATION_KEYS = ("activation_function", "hidden_act", "hidden_activation", "activation")
 MLP_KEYS = ("n_inner", "intermediate_size", "ffn_dim", "ffn_hidden_size")
@@ -22,24 +21,6 @@ NO_TOKENS = {"vocab_size": 1, "bos_token_id": None, "eos_token_id": None, "pad_t
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
-
-
-def fetch(source: str) -> Path:
-    """The folder of a pretrained model, downloading it only if it is not on this machine."""
-    if Path(source).is_dir():
-        return Path(source)
-    cause = "it has no config.json with safetensors weights"
-    for local_only in (True, False):
-        try:
-            folder = snapshot_download(
-                source, allow_patterns=WEIGHT_FILES, local_files_only=local_only
-            )
-        except Exception as error:  # the hub's errors share no base class
-            cause = str(error).strip().splitlines()[0]
-            continue
-        if any(Path(folder).glob("model*.safetensors")):
-            return Path(folder)
-    raise UserError(f"model.pretrained={source}: not a folder, and not on the hub ({cause})")
 
 
 def configure(spec: ModelSpec, length: int) -> Any:

@@ -1,7 +1,6 @@
 """The figures of a single run."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,21 +17,20 @@ DISTANCE_LABEL = "measured Wasserstein-1 distance (upper end)"
 MOST_DEMO_LINES = 5
 
 
-def save_loss_figures(folder: Path, rows: pd.DataFrame, shift: str, key: str | None) -> None:
-    """Loss against the value of `shift`, and against the distance of every evaluated shift."""
-    task = rows["task"].iloc[0]
+def shift_figure(rows: pd.DataFrame, shift: str, key: str | None) -> Figure:
+    """Loss against the value of `shift`, with the reference predictors."""
+    title = f"{rows['task'].iloc[0]}: loss under the {shift} shift"
+    spec = FigureSpec(name="loss", title=title, xlabel=key or shift, where={"shift_type": shift})
+    return loss_figure(rows, spec, references=True)
+
+
+def distance_figure(rows: pd.DataFrame) -> Figure:
+    """Loss against the measured distance of every shift that has one."""
     spec = FigureSpec(
-        name="loss", title=f"{task}: loss under the {shift} shift", xlabel=key or shift,
-        where={"shift_type": shift},
+        name="distance", title=f"{rows['task'].iloc[0]}: loss against distance",
+        xlabel=DISTANCE_LABEL, where={}, x="w1_upper", modes=["autoregressive"],
     )  # fmt: skip
-    style.save(loss_figure(rows, spec, references=True), folder / f"loss_vs_{shift}")
-    measured = rows[rows["w1_upper"].notna()]
-    if (measured["shift_type"] != "none").any():
-        spec = FigureSpec(
-            name="distance", title=f"{task}: loss against distance", xlabel=DISTANCE_LABEL,
-            where={}, x="w1_upper", modes=["autoregressive"],
-        )  # fmt: skip
-        style.save(loss_figure(measured, spec), folder / "loss_vs_distance")
+    return loss_figure(rows[rows["w1_upper"].notna()], spec)
 
 
 def demos_figure(rows: pd.DataFrame) -> Figure:

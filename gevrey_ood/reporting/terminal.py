@@ -1,24 +1,11 @@
 """The short table that a run prints."""
 
-from collections.abc import Sequence
-
 import pandas as pd
 
+from gevrey_ood.console import align
 from gevrey_ood.evaluation.tables import BOUNDS
 
 NAMES = {"train": "trained-on prompts", "none": "in distribution"}
-
-
-def align(rows: Sequence[Sequence[str]], left: int = 1) -> str:
-    """Columns of text: the first `left` flush left, and the others flush right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if i < left else cell.rjust(width)
-            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    )
 
 
 def results_table(results: pd.DataFrame, requested: str) -> str:

@@ -32,10 +32,15 @@ class Tracker:
     def training(self, row: Mapping[str, float]) -> None:
         self._along("step", row)
 
-    def losses(self, results: pd.DataFrame) -> None:
+    def results(self, tables: Mapping[str, pd.DataFrame]) -> None:
+        """Each table under its file's name, and the curves of `results`."""
+        if self.run is not None:
+            self._curves(tables["results"])
+            for name, rows in tables.items():
+                self._table(name, rows)
+
+    def _curves(self, results: pd.DataFrame) -> None:
         """Each step's loss and bounds against `<shift_type>/shift_value`, averaged over seeds."""
-        if self.run is None or results.empty:
-            return
         points = over_seeds(results[results["predictor"] == "model"]).sort_values("shift_value")
         joined = "series" in results
         keys = ["task", "series", "shift_type", "variant", "shift_id"]
@@ -54,8 +59,8 @@ class Tracker:
             else:
                 self._along(f"{prefix}/shift_value", metrics | {f"{prefix}/shift_value": value})
 
-    def table(self, name: str, rows: pd.DataFrame) -> None:
-        if self.run is not None and len(rows):
+    def _table(self, name: str, rows: pd.DataFrame) -> None:
+        if len(rows):
             import wandb
 
             cells = rows.astype(object).where(rows.notna(), None).to_numpy().tolist()

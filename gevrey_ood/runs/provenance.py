@@ -2,12 +2,14 @@
 
 import hashlib
 import inspect
+import os
 import platform
 import subprocess
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parents[1]
+CHECKOUT = None if (PACKAGE / "conf").is_dir() else PACKAGE.parent
 RECORDED = (
     "gevrey-ood",
     "torch",
@@ -31,7 +33,7 @@ def versions() -> dict[str, str | None]:
 
 def commit() -> str | None:
     """The checkout's commit, with `-dirty` if it has changes; None for an installed package."""
-    if not (PACKAGE.parent / ".git").exists():
+    if not (CHECKOUT and (CHECKOUT / ".git").exists()):
         return None
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
@@ -52,3 +54,10 @@ def outside_code(*objects: object) -> dict[str, str]:
         except (TypeError, OSError):  # defined in a notebook
             continue
     return hashes
+
+
+def python_path() -> str:
+    """A PYTHONPATH with which a new process finds this package, installed or not."""
+    checkout = [str(CHECKOUT)] if CHECKOUT else []
+    paths = checkout + os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return os.pathsep.join(dict.fromkeys(filter(None, paths)))

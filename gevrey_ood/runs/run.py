@@ -23,7 +23,6 @@ class Run:
         self.checkpoint = path / "last.ckpt"
         self.retrain_checkpoint = path / "retrain.ckpt"
         self.history = path / "train.csv"
-        self.evaluated = path / "evaluated.json"
         self._meta = path / "meta.json"
         self.check_lock: Callable[[], None] = lambda: None
 
@@ -72,13 +71,26 @@ class Run:
         self.check_lock()
         write_json(self._meta, {"format": FORMAT} | self.meta | values)
 
+    def live_folders(self) -> list[str]:
+        """The user's config folders at the time of training, if they are still there."""
+        return [folder for folder in self.meta["folders"] if Path(folder).is_dir()]
+
+    def changed_code(self, now: dict[str, str]) -> list[str]:
+        """A warning for each of the user's files, {name: hash}, that differs from training's."""
+        before = self.meta.get("code", now)
+        return [
+            f"{name} has changed since {self.path} was trained; if its data did too, raise the "
+            "task's `version` or use retrain=true"
+            for name in now
+            if before.get(name) != now[name]
+        ]
+
     def table(self, name: str) -> Path:
         return self.path / f"{name}.csv"
 
     def forget_evaluations(self) -> None:
         """Remove what was measured on weights that are about to be replaced."""
-        self.evaluated.unlink(missing_ok=True)
-        for name in ("results", "by_demo", "smoothness", "coefficients"):
+        for name in ("results", "by_demo", "smoothness"):
             self.table(name).unlink(missing_ok=True)
         for pattern in ("loss_vs_*", "coefficient_decay.*"):
             for path in self.path.glob(pattern):

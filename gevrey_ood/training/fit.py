@@ -1,6 +1,7 @@
 """Run a module on Lightning, on one device or as one rank of a DDP job."""
 
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
+from gevrey_ood.errors import UserError
 from gevrey_ood.training.module import TeacherForcing
 from gevrey_ood.training.monitor import Monitor
 from gevrey_ood.training.ranks import Rank
@@ -18,6 +20,10 @@ from gevrey_ood.training.spec import TrainerSpec
 
 for _name in ("pytorch_lightning", "lightning_fabric"):
     logging.getLogger(_name).setLevel(logging.ERROR)
+
+
+class RankLost(UserError):
+    """Another process of this training has gone."""
 
 
 class _StartedElsewhere(LightningEnvironment):
@@ -53,9 +59,6 @@ class _StartedElsewhere(LightningEnvironment):
 def fit(module: TeacherForcing, monitor: Monitor, devices: list[torch.device], place: Rank) -> None:
     """Train the remaining steps on this node's `devices`. The module ends on the CPU."""
     spec, kind = module.spec, devices[0].type
-    remaining = spec.max_steps - module.progress.step
-    if not remaining:
-        return
     if spec.compile:
         module.model.compile(mode="reduce-overhead" if kind == "cuda" else None)
     strategy: Any = DDPStrategy() if place.world_size > 1 else "auto"
@@ -66,7 +69,7 @@ def fit(module: TeacherForcing, monitor: Monitor, devices: list[torch.device], p
             num_nodes=spec.num_nodes,
             strategy=strategy,
             plugins=[_StartedElsewhere(place)],
-            max_steps=remaining,
+            max_steps=spec.max_steps - module.progress.step,
             limit_val_batches=0,  # the monitor validates, at absolute steps
             callbacks=[monitor],
             logger=False,
@@ -77,6 +80,12 @@ def fit(module: TeacherForcing, monitor: Monitor, devices: list[torch.device], p
         )
         try:
             trainer.fit(module)
+        except RuntimeError as error:
+            if place.world_size > 1 and re.search("by peer|Broken pipe|remote process", str(error)):
+                raise RankLost(
+                    "a rank of the DDP job has stopped; the same command resumes"
+                ) from None
+            raise
         finally:
             monitor.close()
     monitor.signals.deliver()

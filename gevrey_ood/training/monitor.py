@@ -29,8 +29,8 @@ class Monitor(pl.Callback):
     def __init__(
         self,
         module: TeacherForcing,
-        on_row: Callable[[dict[str, float]], None],
-        save: Callable[[], None],
+        on_row: Callable[[dict[str, float]], None] = lambda row: None,
+        save: Callable[[], None] = lambda: None,
     ) -> None:
         self.module, self.on_row, self.save = module, on_row, save
         self.signals = HeldSignals()

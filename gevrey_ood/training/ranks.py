@@ -1,6 +1,9 @@
 """Where a process stands among the ranks of one training."""
 
+import os
 from dataclasses import dataclass
+
+LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -9,5 +12,31 @@ class Rank:
     local_rank: int = 0
     node: int = 0
     world_size: int = 1
-    address: str = "127.0.0.1"
+    address: str = LOOPBACK
     port: int = 0
+    """Where rank 0 listens; with 0 it takes any free port."""
+
+
+def started_as() -> Rank | None:
+    """This process's place, if `srun` or `torchrun` started several copies of it."""
+    env = os.environ
+    if int(env.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in env:
+        numbers = (int(env.get(k, 0)) for k in ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE"))
+        rank, local_rank, node, world = numbers
+        return Rank(rank, local_rank, node, world, env["MASTER_ADDR"], int(env["MASTER_PORT"]))
+    if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        names = ("PROCID", "LOCALID", "NODEID", "STEP_NUM_TASKS")
+        rank, local_rank, node, world = (int(env[f"SLURM_{name}"]) for name in names)
+        # Jobs that share a node need different ports, below those that the kernel hands out.
+        port = env.get("MASTER_PORT") or 15_000 + int(env["SLURM_JOB_ID"]) % 15_000
+        return Rank(rank, local_rank, node, world, _first_node(), int(port))
+    return None
+
+
+def _first_node() -> str:
+    if os.environ.get("SLURM_STEP_NUM_NODES") == "1":
+        return LOOPBACK
+    from pytorch_lightning.plugins.environments import SLURMEnvironment
+
+    nodes = os.environ["SLURM_STEP_NODELIST"]
+    return os.environ.get("MASTER_ADDR") or SLURMEnvironment.resolve_root_node_address(nodes)

@@ -1,0 +1,110 @@
+"""The functions at the package's top level. docs/api.md shows them at work."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from gevrey_ood.errors import UserError
+from gevrey_ood.evaluation import tables
+from gevrey_ood.evaluation.results import Evaluation, origin_of
+from gevrey_ood.evaluation.spec import EvalSpec
+from gevrey_ood.pipeline.build import Built, build
+from gevrey_ood.pipeline.compose import Composer
+from gevrey_ood.pipeline.stored import stored_task
+from gevrey_ood.reporting import run_figures, style
+from gevrey_ood.reporting.summary import BASELINES
+from gevrey_ood.runs.provenance import outside_code
+from gevrey_ood.runs.run import Run
+from gevrey_ood.tasks import NextStep, Shift, Task, check_task
+
+if TYPE_CHECKING:
+    from gevrey_ood.pipeline.load import TrainedModel
+
+
+def load_run(path: str | Path, device: str = "cpu") -> "TrainedModel":
+    """A finished run as a predictor: (n, D + h - 1) → step h, (n,). `.task` is what it learnt."""
+    from gevrey_ood.pipeline.load import TrainedModel
+
+    run = Run.open(path)
+    task = stored_task(run)
+    for note in run.changed_code(outside_code(task)):
+        warnings.warn(note, stacklevel=2)
+    return TrainedModel(run, task, device)
+
+
+def make_task(name: str, **settings: Any) -> Task:
+    """The task of `task=name`, such as `make_task("cot", n_demos=9, alpha=0.5)`."""
+    return _make(Task, name, settings)
+
+
+def make_shift(name: str, **settings: Any) -> Shift:
+    """The shift of `shift=name`, such as `make_shift("scale", beta=1.2)`."""
+    return _make(Shift, name, settings)
+
+
+def _make(kind: type[Built], name: str, settings: dict[str, Any]) -> Built:
+    group = kind.__name__.lower()
+    values = Composer().compose("train", [f"{group}={name}"]).values
+    return build(kind, values | {group: values[group] | _plain(settings)})
+
+
+def _plain(value: Any) -> Any:
+    """NumPy values, tuples and paths as the types that a YAML file would give."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, np.generic | np.ndarray | tuple | range):
+        return np.asarray(value).tolist()
+    return str(value) if isinstance(value, Path) else value
+
+
+def evaluate(
+    predictor: NextStep,
+    task: Task,
+    shifts: Shift | Sequence[Shift] = (),
+    seed: int | None = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Rows as in `results.csv`: in distribution, and under each shift. Nothing is written.
+
+    `predictor` maps prompts followed by h - 1 steps, (n, D + h - 1), to step h, (n,). `settings` are
+    the `eval.` keys, such as `n=512` or `distance=False`. `seed` is a loaded run's own, or else 0.
+    """
+    shifts = [shifts] if isinstance(shifts, Shift) else list(shifts)
+    check_task(task, shifts)
+    learnt = getattr(predictor, "task", task)
+    if isinstance(learnt, Task) and learnt.shape != task.shape:
+        raise UserError(f"task has shape {task.shape}, but the predictor learnt {learnt.shape}")
+    defaults = Composer().compose("train").values["eval"]
+    spec = EvalSpec.parse(defaults | {"by_demo": False} | _plain(settings))
+    own = getattr(
+        predictor, "origin", {"model": getattr(predictor, "__name__", type(predictor).__name__)}
+    )
+    seed = own.get("seed", 0) if seed is None else seed
+    return Evaluation(predictor, task, spec, seed, own | origin_of(task, seed)).run(shifts)[0]
+
+
+def plot(
+    results: pd.DataFrame,
+    path: str | Path | None = None,
+    against: Literal["shift", "distance"] = "shift",
+) -> Figure:
+    """Loss by step under its bounds, from `evaluate` or a `results.csv`. `path` gets a PNG and a PDF."""
+    results = tables.frame("results", results.to_dict("records"))
+    kinds = list(results.loc[~results["shift_type"].isin(BASELINES), "shift_type"].unique())
+    if against == "distance":
+        figure = run_figures.distance_figure(results)
+    elif against == "shift" and len(kinds) == 1:
+        figure = run_figures.shift_figure(results, kinds[0], "shift value")
+    else:
+        raise UserError(
+            f"against={against} with the shifts {kinds}: allowed: one shift, or distance"
+        )
+    if path is not None:
+        stem = Path(path)
+        style.save(figure, stem.with_suffix("") if stem.suffix in (".png", ".pdf") else stem)
+    return figure

@@ -1,0 +1,88 @@
+"""Evaluate a finished run into its tables and figures."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+
+from gevrey_ood.evaluation import tables
+from gevrey_ood.evaluation.results import Evaluation
+from gevrey_ood.evaluation.smoothness import measure_smoothness
+from gevrey_ood.pipeline import rows
+from gevrey_ood.pipeline.load import TrainedModel
+from gevrey_ood.pipeline.plan import Plan
+from gevrey_ood.reporting import run_figures, style
+from gevrey_ood.reporting.summary import BASELINES
+from gevrey_ood.reporting.tracking import Tracker
+from gevrey_ood.tasks import Shift
+from gevrey_ood.tasks.batches import Batches
+
+log = logging.getLogger(__name__)
+
+
+def evaluate_run(plan: Plan, shifts: Sequence[Shift], device: torch.device, again: bool) -> None:
+    """Needs the run's lock. Without `again`, rows that are already stored are kept."""
+    todo = list(shifts) if again else rows.missing_shifts(plan, shifts)
+    smoothness = rows.missing_smoothness(plan, shifts)
+    if todo or smoothness:
+        model = TrainedModel(plan.run, plan.task, device)
+    if todo:
+        log.info("Evaluating %s on %s prompts a shift", plan.run.path.name, f"{plan.eval.n:,}")
+        _measure_losses(plan, model, todo)
+    if smoothness:
+        _measure_smoothness(plan, model, rows.along(plan, shifts))
+    if plan.eval.figures:
+        _draw(plan, shifts, again=bool(todo))
+
+
+def _measure_losses(plan: Plan, model: TrainedModel, shifts: Sequence[Shift]) -> None:
+    run, spec = plan.run, plan.trainer
+    trained_on = Batches(plan.task, model.seed, spec.batch_size).last(plan.eval.n, spec.max_steps)
+    cache = plan.out / ".distances"
+    evaluation = Evaluation(model, plan.task, plan.eval, model.seed, model.origin, cache)
+    results, by_demo = evaluation.run(shifts, trained_on)
+    run.check_lock()
+    if len(by_demo):
+        tables.upsert("by_demo", run.table("by_demo"), by_demo)
+    tables.upsert("results", run.table("results"), results)  # last: it marks the work as done
+
+
+def _measure_smoothness(plan: Plan, model: TrainedModel, shift: Shift) -> None:
+    table, steps = measure_smoothness(model, plan.task, shift, plan.eval, model.seed, model.origin)
+    plan.run.check_lock()
+    style.save(run_figures.decay_figure(steps), plan.run.path / "coefficient_decay")
+    tables.upsert("smoothness", plan.run.table("smoothness"), table)
+
+
+def _draw(plan: Plan, shifts: Sequence[Shift], again: bool) -> None:
+    """Every stored point is drawn, from its latest evaluation."""
+    run = plan.run
+    stored = tables.read("results", run.table("results"))
+    latest = stored.drop_duplicates([k for k in tables.KEYS["results"] if k != "n"], keep="last")
+    shifted = latest[~latest["shift_type"].isin(BASELINES)]
+    figures: dict[str, Callable[[], Figure]] = {
+        shift.name: partial(run_figures.shift_figure, latest, shift.name, shift.key)
+        for shift in shifts
+        if shift.name not in BASELINES
+    }
+    if shifted["w1_upper"].notna().any():
+        figures["distance"] = partial(run_figures.distance_figure, latest)
+    if len(by_demo := rows.stored_rows("by_demo", plan, shifts)):
+        figures["demos"] = partial(run_figures.demos_figure, by_demo)
+    for name, draw in figures.items():
+        if again or not (run.path / f"loss_vs_{name}.pdf").exists():
+            style.save(draw(), run.path / f"loss_vs_{name}")
+
+
+def log_run(tracker: Tracker, plan: Plan, shifts: Sequence[Shift], history: bool) -> None:
+    """Show the stored rows in W&B; `history` adds the training curves of a reused model."""
+    if tracker.run is None:
+        return
+    if history and plan.run.history.exists():
+        for row in pd.read_csv(plan.run.history, float_precision="round_trip").to_dict("records"):
+            tracker.training(row)
+    tracker.results({name: rows.stored_rows(name, plan, shifts) for name in tables.COLUMNS})
+    tracker.figures(sorted(plan.run.path.glob("*.png")))

@@ -1,0 +1,47 @@
+"""What is stored: each run's status, and the settings that tell it from the others."""
+
+from pathlib import Path
+from typing import Any
+
+from gevrey_ood.console import align
+from gevrey_ood.errors import UserError
+from gevrey_ood.pipeline.build import SHARED_KEYS
+from gevrey_ood.runs.run import Run
+from gevrey_ood.settings import flatten
+
+
+def list_runs(out: Path) -> str:
+    runs = Run.all_in(out)
+    if not runs:
+        return f"No runs in {out}."
+    settings, lines = {}, []
+    for run in runs:
+        try:
+            settings[run] = _settings(run)
+        except UserError as error:
+            lines.append([str(run.path), "unreadable", str(error)])
+    for run, own in settings.items():
+        peers = [other for other in settings.values() if other["task.name"] == own["task.name"]]
+        differing = [key for key in own if any(other.get(key) != own[key] for other in peers)]
+        shown = " ".join(f"{key}={own[key]}" for key in differing if own[key] is not None)
+        lines.append([str(run.path), _status(run), shown])
+    return align([["run", "status", "settings that differ"], *sorted(lines)], left=3)
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    """The run's identity, under the keys that a user would type."""
+    values = flatten(run.meta["identity"])
+    for key in SHARED_KEYS:
+        if f"task.{key}" in values:
+            values[key] = values.pop(f"task.{key}")
+    if values.get("split_seed") == values["seed"]:
+        values["split_seed"] = None
+    return values
+
+
+def _status(run: Run) -> str:
+    if run.status != "incomplete":
+        return run.status
+    return (
+        f"incomplete ({run.meta['step']} of {run.meta['identity']['trainer']['max_steps']} steps)"
+    )
