@@ -71,8 +71,8 @@ def evaluate(
 ) -> pd.DataFrame:
     """Rows as in `results.csv`: in distribution, and under each shift. Nothing is written.
 
-    `predictor` maps prompts followed by h - 1 steps, (n, D + h - 1), to step h, (n,). `settings` are
-    the `eval.` keys, such as `n=512` or `distance=False`. `seed` is a loaded run's own, or else 0.
+    `predictor` maps prompts followed by h - 1 steps, (n, D + h - 1), to step h, (n,). `settings`
+    are the `eval.` keys, such as `n=512`. `seed` is a loaded run's own, or else 0.
     """
     shifts = [shifts] if isinstance(shifts, Shift) else list(shifts)
     check_task(task, shifts)
@@ -93,7 +93,7 @@ def plot(
     path: str | Path | None = None,
     against: Literal["shift", "distance"] = "shift",
 ) -> Figure:
-    """Loss by step under its bounds, from `evaluate` or a `results.csv`. `path` gets a PNG and a PDF."""
+    """Loss and bounds by step, from `evaluate` or a `results.csv`. `path` gets a PNG and a PDF."""
     results = tables.frame("results", results.to_dict("records"))
     kinds = list(results.loc[~results["shift_type"].isin(BASELINES), "shift_type"].unique())
     if against == "distance":

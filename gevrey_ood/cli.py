@@ -41,7 +41,7 @@ COMMANDS = {
     ),
     "sweep": Command(
         commands.sweep,
-        "Run an experiment or a grid, one job a model, and write its report. It takes train's keys.",
+        "Run an experiment or a grid, and write its report. It takes train's keys.",
         "experiment=paper dry_run=true",
         "sweep",
         ("experiment", *GROUPS),

@@ -13,7 +13,7 @@ def step_bounds(
     w2: float,
     lipschitz: list[float] | None,
 ) -> list[Row]:
-    """Bounds on the autoregressive loss, from coupled chains (n, D + H) and the losses `eps` (H,)."""
+    """Bounds on the autoregressive loss, from coupled chains (n, D + H) and losses `eps` (H,)."""
     steps = len(eps)
     x, y = source[:, :-steps], target[:, :-steps]
     f_x, f_y = rollout(predictor, x, steps), rollout(predictor, y, steps)

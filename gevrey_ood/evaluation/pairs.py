@@ -16,7 +16,7 @@ COST_DRAWS = 8
 
 @dataclass(frozen=True)
 class Pairs:
-    """Latents are paired by optimal transport, finite data by matching, the rest by shared draws."""
+    """Latents pair by optimal transport, finite data by matching, the rest by shared draws."""
 
     task: Task
     shift: Shift

@@ -39,10 +39,10 @@ KEYS = {
     "by_demo": [*_RESULT_KEY, "demos"],
     "smoothness": ["run", "shift_id", "step"],
 }
-_TEXT = "run variant task model shift_id shift_type shift_side predictor mode verdict predicted_verdict eval_id"
+_TEXT = "run variant task model shift_id shift_type shift_side predictor mode eval_id"
 _WHOLE = "seed split_seed step n demos segments"
 _TYPES = (
-    dict.fromkeys(_TEXT.split(), "string")
+    dict.fromkeys([*_TEXT.split(), "verdict", "predicted_verdict"], "string")
     | dict.fromkeys(_WHOLE.split(), "Int64")
     | {"disjoint": "boolean"}
 )

@@ -119,7 +119,7 @@ def has_experts(config: Any) -> bool:
 
 
 def predicted_smoothness(config: Any) -> tuple[str | None, float | None]:
-    """(verdict, order) that the paper's rules give for this architecture; None if they do not say."""
+    """(verdict, order) that the paper's rules give this architecture, if they give any."""
     activation = next(
         (getattr(config, key) for key in ACTIVATION_KEYS if hasattr(config, key)), None
     )

@@ -1,4 +1,4 @@
-"""Find pretrained weights. This file imports no torch, so a sweep can download before it submits."""
+"""Find pretrained weights. A sweep does this before it submits jobs, with no need of a model."""
 
 from pathlib import Path
 

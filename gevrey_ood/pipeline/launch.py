@@ -142,7 +142,7 @@ class Launcher:
 
 
 def _batches(jobs: Sequence[Job]) -> list[list[int]]:
-    """Indices of the jobs that need the same hardware. Distinct models come first: they can overlap."""
+    """Job indices, by the hardware that they need. Distinct models go first, as they overlap."""
     seen: Counter[str] = Counter()
     batches: dict[object, list[tuple[int, int]]] = {}
     for index, job in enumerate(jobs):
@@ -169,7 +169,7 @@ def _from_submitit(error: Exception) -> bool:
 
 
 def _wait_for_submitted(error: Exception) -> bool:
-    """Hydra raises at the first job that dies, and only its frame knows the others that still run."""
+    """Hydra raises at the first job that dies, and only its frame knows the others."""
     import submitit
 
     for frame, _ in traceback.walk_tb(error.__traceback__):

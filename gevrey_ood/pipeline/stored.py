@@ -46,7 +46,7 @@ def stored_task(run: Run) -> Task:
 
 
 def stored_plan(folders: Sequence[str], overrides: Sequence[str]) -> Plan:
-    """The plan of `evaluate`: a stored run's own, under another shift or other evaluation settings."""
+    """The plan of `evaluate`: a stored run's own, under another shift or other `eval.` keys."""
     given = {key_of(override): override for override in overrides}
     if not given.get("run", "").partition("=")[2]:
         raise UserError("run is required: the folder of a stored run, from `gevrey-ood list`")
@@ -67,7 +67,8 @@ def stored_plan(folders: Sequence[str], overrides: Sequence[str]) -> Plan:
 
 
 def _plan(composer: Composer, run: Run, given: dict[str, str]) -> Plan:
-    stored = stored_values(run) | {"out": str(run.path.absolute().parent), "retrain": False}
+    stored = stored_values(run)
+    stored.update(out=str(run.path.absolute().parent), retrain=False)
     on_cpu = stored["trainer"]["accelerator"] == "cpu"
     stored["trainer"] |= {"accelerator": "cpu" if on_cpu else "auto", "devices": 1, "num_nodes": 1}
     kept = {k: v for k, v in stored.items() if k not in given or k not in ("shift", "logger")}

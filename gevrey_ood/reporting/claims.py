@@ -26,7 +26,7 @@ class Cell(NamedTuple):
     se: float
     low_se: float
     df: float
-    """Degrees of freedom: infinite for sampling error alone, and 0 where seeds cannot be compared."""
+    """Degrees of freedom: infinite for sampling error alone, and 0 for a single seed."""
 
     def interval(self, level: float) -> tuple[float, float]:
         """Each end is one-sided at `level`."""
@@ -195,7 +195,8 @@ def _evidence(claim: ClaimSpec, cells: list[Cell], passed: list[Cell], failed: l
             if failed and claim.left.lower
             else (claim.left.column, worst.mean)
         )
-        size = f"{end} minus {claim.right.column or claim.right.value} is {gap if abs(gap) > ROUNDING else 0:.3g}"
+        gap = gap if abs(gap) > ROUNDING else 0
+        size = f"{end} minus {claim.right.column or claim.right.value} is {gap:.3g}"
     seeds = "" if claim.each else f" Seeds: {min(cell.df for cell in cells) + 1:g}."
     return (
         f"{len(passed)} of {len(cells)} {unit} pass; contradictions: {len(failed)}. "

@@ -106,7 +106,7 @@ def _line(panel: Axes, rows: pd.DataFrame, column: str, **look: Any) -> None:
         look = {"marker": "_", "markersize": 6 if "marker" in look else 14} | look | {"ls": "none"}
     panel.plot(rows["x"], rows[column], **look)
     if column == "mse" and rows["low"].notna().any():
-        shade = {"color": look["color"], "alpha": 0.18, "linewidth": 0}
+        shade: dict[str, Any] = {"color": look["color"], "alpha": 0.18, "linewidth": 0}
         if len(rows) == 1:
             panel.vlines(rows["x"], rows["low"], rows["high"], **shade | {"linewidth": 5})
         else:

@@ -55,12 +55,12 @@ def panels(
             axes[step].set_ylabel("" if i % columns else ylabel)
             axes[step].yaxis.set_minor_locator(NullLocator())
         yield figure, axes
-        entries = {}
+        entries: dict[str, Any] = {}
         for panel in axes.values():
             handles, labels = panel.get_legend_handles_labels()
             entries |= dict(zip(labels, handles, strict=True))
         width = 3 if max(map(len, entries), default=0) < 14 * max(columns, 1.5) + 6 else 2
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=width)
+        figure.legend(entries.values(), list(entries), loc="outside lower center", ncols=width)
         figure.suptitle(literal(title), fontsize=10)
 
 

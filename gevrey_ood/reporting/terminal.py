@@ -30,8 +30,8 @@ def results_table(results: pd.DataFrame, requested: str) -> str:
             *(_number(free[bound]) for bound in BOUNDS),
             _flags(rows),
         ])  # fmt: skip
-    key = f"Mean squared error. TF: teacher-forced, AR: autoregressive, *: requested. Bounds: step {last}."
-    return f"{align(lines)}\n{key}"
+    key = "Mean squared error. TF: teacher-forced, AR: autoregressive, *: requested."
+    return f"{align(lines)}\n{key} Bounds are for step {last}."
 
 
 def _number(value: float, digits: int = 2) -> str:

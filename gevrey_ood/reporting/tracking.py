@@ -73,7 +73,7 @@ class Tracker:
             self.run.log({path.stem: wandb.Image(str(path)) for path in paths})
 
     def _along(self, axis: str, values: Mapping[str, float]) -> None:
-        """W&B's own step restarts on a resume and drops earlier ones, so each curve names its axis."""
+        """W&B's own step restarts on a resume, so each curve names its own axis."""
         if self.run is not None:
             for name in values.keys() - self._defined - {axis}:
                 self.run.define_metric(name, step_metric=axis)

@@ -15,7 +15,7 @@ LEASE_SECONDS = 8.0
 
 @contextmanager
 def locked(path: Path, what: str | None = None) -> Iterator[Callable[[], None]]:
-    """Hold a lease on `path`, saying so if another job has `what`. Yields a check that it still holds.
+    """Hold a lease on `path`, saying so if another job has `what`. Yields a check on it.
 
     The holder renews the file every second. A waiter takes over once the file has stood still for
     `LEASE_SECONDS` on its own clock, so it needs neither the holder's process id nor its time.

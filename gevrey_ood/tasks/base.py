@@ -33,7 +33,7 @@ class Task(Settings, ABC):
 
     name: ClassVar[str]
     version: ClassVar[int] = 1
-    """Raise this when the same settings start to give other data; stored runs are then not reused."""
+    """Raise this when the same settings start to give other data, so that runs are not reused."""
 
     @property
     @abstractmethod
@@ -123,7 +123,7 @@ class Shift(Settings, ABC):
     version: ClassVar[int] = 1
     key: ClassVar[str | None] = None
     """The field that says how far the shift goes; `grid` lists further values of it."""
-    fits: ClassVar[type[Task]] = Task  # type: ignore[type-abstract]
+    fits: ClassVar[type[Task]] = Task
 
     grid: list[float] = Field(default=[], max_length=MAX_GRID)
     paper: PaperCurve | None = None
@@ -195,9 +195,9 @@ class Shift(Settings, ABC):
 
     def paper_curve(self, task: Any, step: int) -> dict[str, float] | None:
         """Arguments of `theory.paper_curve` at `step` (from 1), where the paper draws one."""
-        if self.paper is None or step > len(self.paper.s) or self.paper.s[step - 1] is None:
+        if self.paper is None or step > len(self.paper.s) or not (s := self.paper.s[step - 1]):
             return None
-        return self.paper.model_dump(exclude_none=True) | {"s": self.paper.s[step - 1]}
+        return self.paper.model_dump(exclude_none=True) | {"s": s}
 
 
 class NoShift(Shift):
@@ -228,7 +228,7 @@ class LatentShift(Shift):
 
     @abstractmethod
     def render(self, task: Any, latents: Array, noise: Array) -> Array:
-        """Chains from latents (n, p) and noise (n, ...), or from one noise (1, ...) for them all."""
+        """Chains from latents (n, p) and noise (n, ...), or one noise (1, ...) for them all."""
 
     def sample(self, task: Task, rng: Generator, n: int) -> Array:
         return self.render(task, rng.choice(self.latents(task)[1], n), self.noise(task, rng, n))

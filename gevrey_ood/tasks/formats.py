@@ -96,7 +96,7 @@ def _read_npy(path: Path) -> Table:
 
 
 def _read_json_lines(lines: list[str]) -> Table:
-    numbers, texts, shape = [], [], None
+    numbers, texts, shape = list[int](), [], None
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue

@@ -8,6 +8,7 @@ import csv
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ MISSING = re.compile(r"n/?a|null|none|#[a-z/0]+[!?]?", re.IGNORECASE)
 LOOKED_AT = 200
 
 
-class Hints(NamedTuple):
+@dataclass(frozen=True)
+class Hints:
     """The user's answers; None means "work it out". `group` is the prefix of their keys."""
 
     group: str

@@ -90,8 +90,8 @@ def _fits(f: Callable[[Array], Any], max_degree: int) -> list[Fit]:
 
 
 def _fit(envelope: Array, floor: float) -> Fit:
-    j = np.flatnonzero(envelope > floor)
-    j = j[j >= FIRST_FITTED].astype(np.float64)
+    above = np.flatnonzero(envelope > floor)
+    j = above[above >= FIRST_FITTED].astype(np.float64)
     if len(j) < MIN_FITTED:
         return Fit("unresolved", envelope, floor)
     height = np.log(envelope[j.astype(int)])

@@ -13,7 +13,7 @@ Indices = NDArray[np.intp]
 
 
 class Solution(NamedTuple):
-    """An optimal plan (n, m) and the dual potentials u (n,) and v (m,), with u_i + v_j ≤ cost_ij."""
+    """An optimal plan (n, m) and dual potentials u (n,) and v (m,), with u_i + v_j ≤ cost_ij."""
 
     plan: Array
     u: Array

@@ -62,7 +62,7 @@ def fit(module: TeacherForcing, monitor: Monitor, devices: list[torch.device], p
     if spec.compile:
         module.model.compile(mode="reduce-overhead" if kind == "cuda" else None)
     strategy: Any = DDPStrategy() if place.world_size > 1 else "auto"
-    with _settings(spec):
+    with torch_settings(spec):
         trainer = pl.Trainer(
             accelerator=kind,
             devices=[device.index for device in devices] if kind == "cuda" else len(devices),
@@ -92,8 +92,8 @@ def fit(module: TeacherForcing, monitor: Monitor, devices: list[torch.device], p
 
 
 @contextmanager
-def _settings(spec: TrainerSpec) -> Iterator[None]:
-    """Torch's global switches for one training, so that evaluation and later jobs are unaffected."""
+def torch_settings(spec: TrainerSpec) -> Iterator[None]:
+    """Torch's global switches for one training, undone for evaluation and later jobs."""
     precision = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("high" if spec.precision == "tf32" else "highest")
     torch.set_flush_denormal(True)
