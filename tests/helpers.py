@@ -1,0 +1,137 @@
+import json
+import multiprocessing
+import os
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+ROOT = Path(__file__).resolve().parents[1]
+SMALL = [
+    "model.width=8", "model.layers=1", "trainer.max_steps=12", "trainer.log_every=4",
+    "trainer.batch_size=4", "eval.n=32", "eval.distance_pairs=64", "eval.bound_pairs=16",
+    "eval.segments=1", "eval.max_degree=32", "eval.figures=false", "logger=none",
+]  # fmt: skip
+TINY = [*SMALL, "task.n_demos=2"]
+
+
+class Result(NamedTuple):
+    out: str
+    err: str
+
+
+def all_runs(out="runs"):
+    return sorted(meta.parent for meta in Path(out).glob("*/meta.json"))
+
+
+def only_run(out="runs"):
+    (run,) = all_runs(out)
+    return run
+
+
+def meta(run):
+    return json.loads((run / "meta.json").read_text())
+
+
+def weights(run):
+    return (run / "model.safetensors").read_bytes()
+
+
+def table(folder, name="results", **where):
+    rows = pd.read_csv(folder / f"{name}.csv", float_precision="round_trip", dtype={"variant": str})
+    for column, value in where.items():
+        rows = rows[rows[column] == value]
+    return rows
+
+
+def plan_of(*overrides):
+    from gevrey_ood.pipeline.compose import Composer
+    from gevrey_ood.pipeline.plan import Plan
+
+    return Plan.of(Composer().compose("train", overrides))
+
+
+def script(name, *arguments, status=0, before=()):
+    """One of the three scripts, in a new interpreter."""
+    command = [sys.executable, *before, str(ROOT / name), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == status, done.stdout + done.stderr
+    return Result(done.stdout, done.stderr)
+
+
+def _main(folder, arguments, prepare):
+    from gevrey_ood.cli import main
+
+    os.chdir(folder)
+    log = os.open("output.txt", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    if prepare:
+        prepare()
+    sys.exit(main(arguments))
+
+
+def start(*arguments, prepare=None):
+    """A command in a real process, forked from a server that has done the slow imports."""
+    context = multiprocessing.get_context("forkserver")
+    slow = ["pipeline.train", "pipeline.execute", "cli"]
+    gpt2 = "transformers.models.gpt2.modeling_gpt2"
+    context.set_forkserver_preload([*(f"gevrey_ood.{name}" for name in slow), gpt2, "ot"])
+    process = context.Process(target=_main, args=(Path.cwd(), list(arguments), prepare))
+    process.start()
+    return process
+
+
+def finish(process):
+    process.join(300)
+    if process.is_alive():
+        process.kill()
+    return process.exitcode
+
+
+def output():
+    return Path("output.txt").read_text()
+
+
+def wait_for(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return value
+
+
+def reached(step, out="runs"):
+    return [run for run in all_runs(out) if meta(run)["step"] >= step]
+
+
+def wandb_runs(out="runs"):
+    """The records of each offline W&B run, read from its LevelDB-style log."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    runs = []
+    for path in sorted(Path(out).glob("wandb/offline-run-*/*.wandb")):
+        data, at, pending, records = path.read_bytes(), 7, b"", []
+        while at + 7 <= len(data):
+            if 32768 - at % 32768 < 7:
+                at += 32768 - at % 32768
+                continue
+            _, length, kind = struct.unpack_from("<IHB", data, at)
+            pending, at = pending + data[at + 7 : at + 7 + length], at + 7 + length
+            if kind in (1, 4):  # a whole record, or its last part
+                records.append(Record.FromString(pending))
+                pending = b""
+        runs.append(records)
+    return runs
+
+
+def of_kind(records, kind):
+    return [getattr(record, kind) for record in records if record.HasField(kind)]
+
+
+def as_dict(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}

@@ -1,0 +1,126 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel
+
+from gevrey_ood import load_run
+from gevrey_ood.models.predictor import ModelPredictor
+from gevrey_ood.pipeline.train import new_module
+from gevrey_ood.training.optimizer import make_optimizer
+from tests.helpers import SMALL, TINY, only_run, plan_of, table
+
+BACKBONES = [["model=gpt2"], ["model=llama"], ["model=moe"], ["model.backbone=gpt_neox"]]
+
+
+def untrained(*overrides):
+    plan = plan_of("task.n_demos=3", "task.n_steps=3", *overrides)
+    chains = plan.task.sample(np.random.default_rng(0), 6)
+    return ModelPredictor(new_module(plan).model, plan.task.shape), chains
+
+
+@pytest.mark.parametrize("overrides", [*BACKBONES, ["model=paper_mean_square"]])
+def test_a_token_sees_all_its_past_and_none_of_its_future(overrides):
+    model, chains = untrained(*overrides)
+    model, tokens = model.double(), chains[:, :-1]
+    for position in range(tokens.shape[1]):
+        changed = tokens + (np.arange(tokens.shape[1]) == position)
+        moved = abs(model.teacher_forced(changed) - model.teacher_forced(tokens)).max(axis=0)
+        assert (moved[:position] < 1e-14).all()
+        assert (moved[position:] > 1e-10).all()
+
+
+@pytest.mark.parametrize("overrides", BACKBONES)
+def test_the_cached_pass_equals_a_full_pass_for_each_step(overrides):
+    model, chains = untrained(*overrides)
+    forced, free = model.both_modes(chains)
+    assert model._cache_works
+    seen = chains[:, :13]
+    for h in range(3):
+        np.testing.assert_allclose(forced[:, h - 3], model(chains[:, : 13 + h]), atol=1e-5)
+        seen = np.column_stack([seen, model(seen)])
+    np.testing.assert_allclose(free, seen[:, 13:], atol=1e-5)
+    np.testing.assert_array_equal(free, model.rollout(chains[:, :13]))
+
+
+def test_autoregressive_evaluation_never_reads_a_true_step():
+    model, chains = untrained()
+    hidden = chains.copy()
+    hidden[:, 13:] = np.nan
+    np.testing.assert_array_equal(model.both_modes(hidden)[1], model.both_modes(chains)[1])
+
+
+def test_the_default_is_a_real_gpt2_with_no_dropout_and_a_frozen_vocabulary():
+    backbone = untrained()[0].model.backbone
+    assert type(backbone).__name__ == "GPT2Model"
+    assert {m.p for m in backbone.modules() if isinstance(m, torch.nn.Dropout)} == {0}
+    assert (backbone.wte.num_embeddings, backbone.wte.weight.requires_grad) == (1, False)
+
+
+def test_bf16_keeps_numbers_in_float32():
+    model, chains = untrained()
+    tokens = torch.tensor(chains[:, :-1], dtype=torch.float32)
+    low, full = model.model(tokens, bf16=True), model.model(tokens)
+    assert low.dtype == torch.float32
+    assert 0 < (low - full).abs().max() < 0.05
+
+
+def test_batched_muon_takes_the_steps_of_torchs_own():
+    torch.manual_seed(0)
+    spec = plan_of().optim
+    ours = torch.nn.Sequential(torch.nn.Linear(8, 24), torch.nn.Linear(24, 8))
+    matrices = [layer.weight for layer in ours]
+    start = [w.detach().clone() for w in matrices]
+    theirs = [torch.nn.Parameter(w.clone()) for w in start]
+    plain = torch.optim.Muon(theirs, spec.muon_lr, 0, spec.momentum, adjust_lr_fn="match_rms_adamw")
+    batched = make_optimizer(ours, spec.model_copy(update={"lr": spec.muon_lr, "weight_decay": 0}))
+    for _ in range(3):
+        for a, b in zip(matrices, theirs, strict=True):
+            a.grad = torch.randn_like(a)
+            b.grad = a.grad.clone()
+        batched.step()
+        plain.step()
+    for a, b, w in zip(matrices, theirs, start, strict=True):
+        assert (a - b).norm() < 0.03 * (b - w).norm()  # torch's iterates in bfloat16
+
+
+@pytest.mark.parametrize("steps", [1, 7, 3000])
+def test_the_schedule_scales_with_the_steps(steps):
+    factors = [plan_of().optim.factor(step, steps) for step in (0, steps // 10, steps - 1)]
+    assert all(0 < factor <= 1 for factor in factors)
+    assert steps < 100 or factors[0] < 0.1 > factors[2]
+
+
+@pytest.mark.parametrize(("model", "verdict"), [("llama", "gevrey"), ("moe", "not_gevrey")])
+def test_other_backbones_learn_cot_and_have_their_smoothness_measured(cli, model, verdict):
+    cli("train", f"model={model}", "trainer.max_steps=300", "shift=none", "eval.n=512",
+        "eval.segments=7", "eval.figures=false", "logger=none")  # fmt: skip
+    rows = table(only_run(), shift_type="none", mode="teacher_forced").set_index(
+        ["predictor", "step"]
+    )
+    assert (rows["mse"]["constant"] > 20 * rows["mse"]["model"]).all()
+    smoothness = table(only_run(), "smoothness")
+    assert set(smoothness["predicted_verdict"]) == set(smoothness["verdict"]) == {verdict}
+
+
+def test_a_relu_model_is_not_gevrey(cli):
+    cli("train", *TINY, "model.activation=relu", "eval.max_degree=512", "eval.segments=5",
+        "shift=none", "model.width=16", "trainer.max_steps=60")  # fmt: skip
+    assert set(table(only_run(), "smoothness")["verdict"]) == {"not_gevrey"}
+
+
+def test_pretrained_blocks_are_used_and_the_run_then_stands_alone(cli, tmp_path):
+    source = GPT2LMHeadModel(
+        GPT2Config(n_embd=16, n_layer=1, n_head=2, n_positions=16, vocab_size=9)
+    )
+    source.save_pretrained(tmp_path / "tiny model")
+    given = [*SMALL, "model.pretrained=tiny model"]
+    assert "reads 16 tokens" in cli("train", *given, status=1).err
+    assert not (tmp_path / "runs").exists()
+    result = cli("train", *given, "task.n_demos=2", "optim=adamw", "optim.lr=1e-12")
+    assert "model.width has no effect" in result.err
+    shutil.rmtree(tmp_path / "tiny model")
+    loaded = load_run(only_run()).model.backbone.h[0].mlp.c_fc.weight
+    torch.testing.assert_close(loaded, source.transformer.h[0].mlp.c_fc.weight)
+    assert "beta=1.2)" in cli("evaluate", f"run={only_run()}", "beta=1.2").out

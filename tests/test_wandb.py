@@ -1,0 +1,66 @@
+import json
+import socket
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import TINY, as_dict, of_kind, only_run, table, wandb_runs
+
+LOGGED = [*(o for o in TINY if o != "logger=none"), "shift.grid=[0.78,1.22]"]
+
+
+def history(records):
+    return [as_dict(row.item) for row in of_kind(records, "history")]
+
+
+def test_what_is_logged_is_what_is_stored(cli, monkeypatch, tmp_path):
+    monkeypatch.delenv("WANDB_MODE")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")  # never asked: there is no login
+    assert "(not logged in). To upload: wandb sync runs/wandb/" in cli("train", *LOGGED).out
+    (records,), run = wandb_runs(), only_run()
+    config = as_dict(of_kind(records, "run")[0].config.update)
+    assert (config["beta"], config["task"]["n_demos"], config["run"]) == (1.5, 2, run.name)
+    rows = history(records)
+    assert [row["train_loss"] for row in rows if "step" in row] == list(
+        table(run, "train")["train_loss"]
+    )
+    stored = table(run, shift_type="scale", predictor="model", mode="autoregressive", step=2)
+    for column in ("mse", "bound_paper", "bound_repaired", "bound_residual"):
+        name = f"scale/autoregressive/step2/{column}"
+        curve = {row["scale/shift_value"]: row[name] for row in rows if name in row}
+        assert curve == dict(zip(stored["shift_value"], stored[column], strict=True))
+    axes = {metric.name: metric.step_metric for metric in of_kind(records, "metric")}
+    assert (axes[name], axes["train_loss"]) == ("scale/shift_value", "step")
+    (path,) = Path("runs/wandb").glob("offline-*/files/media/table/results*")
+    logged = json.loads(path.read_text())
+    assert logged["columns"] == list(table(run).columns)
+    assert [row[logged["columns"].index("mse")] for row in logged["data"]] == list(
+        table(run)["mse"]
+    )
+    assert of_kind(records, "exit")[0].exit_code == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["runs"]
+
+
+def test_a_failed_job_ends_its_run_as_failed(cli):
+    cli("train", *LOGGED, "optim.lr=1e30", status=1)
+    assert of_kind(wandb_runs()[0], "exit")[0].exit_code == 1
+
+
+def test_a_login_with_a_silent_server_falls_back_to_offline(cli, monkeypatch, run):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.delenv("WANDB_MODE")
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        assert "does not answer" in cli("train", *LOGGED, "logger.timeout=0.2").out
+    assert [row["step"] for row in history(wandb_runs()[0]) if "step" in row] == [4, 8, 12]
+
+
+def test_a_sweep_logs_the_joined_curves(cli):
+    cli("sweep", *LOGGED, "seed=0,1", "name=pair", "hydra/launcher=basic")
+    runs = {of_kind(records, "run")[0].display_name: records for records in wandb_runs()}
+    assert [of_kind(records, "run")[0].run_group for records in runs.values()] == ["pair"] * 3
+    name = "cot/scale/teacher_forced/step1/mse"
+    stored = table(Path("runs/pair"), shift_type="scale", predictor="model", step=1)
+    means = stored.groupby("beta")["mse"].mean()
+    assert [row[name] for row in history(runs["pair"]) if name in row] == pytest.approx(list(means))
