@@ -1,0 +1,66 @@
+"""Run the measurements and write `results.json`."""
+
+import argparse
+import json
+import os
+import platform
+from pathlib import Path
+
+import torch
+
+from benchmarks import commands, evaluation, training
+from gevrey_ood.pipeline.compose import Composer
+from gevrey_ood.pipeline.devices import device_name, find_devices, set_threads
+from gevrey_ood.pipeline.plan import Plan
+
+PARTS = ("step", "profile", "eval", "scaling", "target", "sweep", "waits")
+TARGETS = {
+    "time_to_target": (">=", 20),
+    "step_speedup": (">=", 1.5),
+    "lightning_overhead": ("<=", 1.10),
+    "matmul_share": (">=", 0.5),
+    "eval_speedup": (">=", 1.8),
+    "sweep_speedup": (">=", 1.7),
+    "scaling": ("<=", 1.1),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("overrides", nargs="*", help="train's keys, such as trainer=gpu")
+    parser.add_argument("--only", action="append", choices=PARTS, help="measure this part alone")
+    parser.add_argument("--rounds", type=int, default=9, help="whole commands take a third as many")
+    parser.add_argument("--steps", type=int, default=200, help="steps in a timed round")
+    parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results.json"))
+    args = parser.parse_intermixed_args()
+    os.environ["WANDB_MODE"] = "offline"
+    plan = Plan.of(Composer().compose("train", args.overrides))
+    device, few = find_devices(plan.trainer)[0], max(1, args.rounds // 3)
+    set_threads(plan.trainer, plan.model)
+    parts = {
+        "step": lambda: training.step_times(plan, device, args.steps, args.rounds),
+        "profile": lambda: training.profile(plan, device, args.steps),
+        "eval": lambda: evaluation.eval_speedup(plan, device, args.rounds),
+        "scaling": lambda: evaluation.scaling(plan, device, few),
+        "target": lambda: training.time_to_target(plan, device),
+        "sweep": lambda: commands.sweep_speedup(args.overrides, few),
+        "waits": lambda: commands.waits(args.overrides, few),
+    }
+    machine = {"device": device_name(device), "cpus": os.cpu_count(), "torch": torch.__version__}
+    results = {"setting": machine | {"platform": platform.platform(), "overrides": args.overrides}}
+    for name in args.only or PARTS:
+        found = parts[name]()
+        print(json.dumps(found), flush=True)
+        results |= found
+        args.out.write_text(json.dumps(results, indent=2) + "\n")
+    for key, (sign, target) in TARGETS.items():
+        if key in results:
+            met = results[key] >= target if sign == ">=" else results[key] <= target
+            print(
+                f"{key:20}{results[key]:8.2f}  target {sign} {target:<5}",
+                "met" if met else "MISSED",
+            )
+
+
+if __name__ == "__main__":
+    main()

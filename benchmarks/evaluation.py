@@ -1,0 +1,63 @@
+"""How fast evaluation is, and how it grows with the number of prompts."""
+
+import multiprocessing
+import resource
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.timing import interleave, medians, ratio, seconds
+from gevrey_ood.evaluation.losses import score
+from gevrey_ood.models.predictor import ModelPredictor
+from gevrey_ood.pipeline.compose import Config
+from gevrey_ood.pipeline.plan import Plan
+from gevrey_ood.pipeline.train import new_module
+from gevrey_ood.tasks.batches import fresh_chains
+
+
+def _predictor(plan: Plan, device: torch.device) -> ModelPredictor:
+    return ModelPredictor(new_module(plan).model.to(device), plan.task.shape)
+
+
+def eval_speedup(plan: Plan, device: torch.device, rounds: int) -> dict[str, Any]:
+    model, (length, steps) = _predictor(plan, device), plan.task.shape
+    chains = plan.task.sample(np.random.default_rng(0), plan.eval.n)
+
+    def plain() -> None:
+        seen = chains[:, :length]
+        for h in range(steps):
+            model(chains[:, : length + h])
+            seen = np.column_stack([seen, model(seen)])
+
+    timers = {
+        "plain": lambda: seconds(plain, device),
+        "ours": lambda: seconds(lambda: model.both_modes(chains), device),
+    }
+    samples = interleave(timers, rounds)
+    return {"eval_speedup": ratio(samples, "plain", "ours"), "eval_details": medians(samples)}
+
+
+def scaling(plan: Plan, device: torch.device, rounds: int) -> dict[str, Any]:
+    """In a new process, whose peak memory is this measurement's alone."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(_scaling, (plan.config, device, torch.get_num_threads(), rounds))
+
+
+def _scaling(config: Config, device: torch.device, threads: int, rounds: int) -> dict[str, Any]:
+    torch.set_num_threads(threads)
+    plan = Plan.of(config)
+    predictors = {"model": _predictor(plan, device)} | plan.task.references()
+
+    def run(n: int) -> float:
+        chains = fresh_chains(plan.task, plan.shift, 0, n)
+        return seconds(lambda: score(plan.task, predictors, chains, by_demo=True), device)
+
+    n, peaks = plan.eval.n, {}
+    for size in (n, 10 * n):
+        run(size)
+        peaks[size] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    timers = {"ten_small": lambda: sum(run(n) for _ in range(10)), "large": lambda: run(10 * n)}
+    samples = interleave(timers, rounds)
+    details = medians(samples) | {"memory_ratio": peaks[10 * n] / peaks[n]}
+    return {"scaling": ratio(samples, "large", "ten_small"), "scaling_details": details}
