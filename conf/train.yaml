@@ -17,7 +17,7 @@ out: runs
 retrain: false
 
 trainer:
-  max_steps: 3000
+  max_steps: 2000
   batch_size: 32
   precision: fp32
   threads: null

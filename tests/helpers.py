@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
+from gevrey_ood.evaluation.tables import read_csv
 
 ROOT = Path(__file__).resolve().parents[1]
 SMALL = [
@@ -42,7 +42,7 @@ def weights(run):
 
 
 def table(folder, name="results", **where):
-    rows = pd.read_csv(folder / f"{name}.csv", float_precision="round_trip", dtype={"variant": str})
+    rows = read_csv(folder / f"{name}.csv", dtype={"variant": str})
     for column, value in where.items():
         rows = rows[rows[column] == value]
     return rows

@@ -95,13 +95,20 @@ def test_the_schedule_scales_with_the_steps(steps):
 @pytest.mark.parametrize(("model", "verdict"), [("llama", "gevrey"), ("moe", "not_gevrey")])
 def test_other_backbones_learn_cot_and_have_their_smoothness_measured(cli, model, verdict):
     cli("train", f"model={model}", "trainer.max_steps=300", "shift=none", "eval.n=512",
-        "eval.segments=7", "eval.figures=false", "logger=none")  # fmt: skip
+        "eval.segments=16", "eval.figures=false", "logger=none")  # fmt: skip
     rows = table(only_run(), shift_type="none", mode="teacher_forced").set_index(
         ["predictor", "step"]
     )
     assert (rows["mse"]["constant"] > 20 * rows["mse"]["model"]).all()
     smoothness = table(only_run(), "smoothness")
     assert set(smoothness["predicted_verdict"]) == set(smoothness["verdict"]) == {verdict}
+
+
+def test_a_float64_llama_has_no_float32_rounding():
+    model, chains = untrained("model=llama")
+    prompts = chains[:, :13]
+    low, middle, high = (model.double().rollout(prompts + step) for step in (-1e-7, 0, 1e-7))
+    assert abs(low - 2 * middle + high).max() < 1e-11 < abs(high - low).max()
 
 
 def test_a_relu_model_is_not_gevrey(cli):

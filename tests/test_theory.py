@@ -75,6 +75,19 @@ def test_each_output_gets_its_own_verdict_along_segments():
     assert (smooth.verdict, kinked.verdict) == ("gevrey", "not_gevrey")
 
 
+def test_a_jump_on_a_few_segments_is_not_outvoted():
+    start = np.linspace(-3, 0, 16)[:, None]  # the last three segments cross 0.5
+
+    def verdict(jump):
+        def f(z):
+            return 1 / (4 + z[:, 0] ** 2) + np.sin(9 * z[:, 0]) + jump * (z[:, 0] > 0.5)
+
+        return theory.gevrey_order_along(f, start, start + 1)[0]
+
+    assert (verdict(0).verdict, verdict(0.01).verdict) == ("gevrey", "not_gevrey")
+    assert sum(fit.rough for fit in verdict(0.01).fits) == 3
+
+
 def test_a_translation_is_bracketed_exactly():
     x = normal(0)
     bracket = theory.bracket_distance(x, x + np.array([3, 4, 0, 0, 0]), paired=True)

@@ -12,19 +12,19 @@ figures:
     modes: [autoregressive]
 
 claims:
-  - claim: GPT-2 is Gevrey (on most segments)
+  - claim: GPT-2 is Gevrey (on nine segments in ten)
     where: { model: gpt2 }
     <<: &gevrey
       rule: below
       each: true
       table: smoothness
       left: { column: share_not_shown, lower: share_not_gevrey }
-      right: { value: 0.5 }
+      right: { value: 0.1 }
       by: [series, step]
-  - claim: Llama is Gevrey (on most segments)
+  - claim: Llama is Gevrey (on nine segments in ten)
     where: { model: llama }
     <<: *gevrey
-  - claim: The mixture of experts is Gevrey (on most segments)
+  - claim: The mixture of experts is Gevrey (on nine segments in ten)
     where: { model: moe }
     <<: *gevrey
   - claim: bound_repaired holds

@@ -86,12 +86,12 @@ claims:
     left: { column: w1_paper }
     right: { value: 1 }
     by: [task, series, shift_id]
-  - claim: The model is Gevrey (on most segments)
+  - claim: The model is Gevrey (on nine segments in ten)
     rule: below
     each: true
     table: smoothness
     left: { column: share_not_shown, lower: share_not_gevrey }
-    right: { value: 0.5 }
+    right: { value: 0.1 }
     by: [task, series, step]
   - claim: bound_repaired holds
     rule: below

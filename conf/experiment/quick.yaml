@@ -2,4 +2,4 @@
 defaults: [paper, _self_]
 
 name: quick
-overrides: ["seed=0,1", trainer.max_steps=1200, eval.figures=false]
+overrides: ["seed=0,1", trainer.max_steps=700, eval.figures=false]

@@ -1,6 +1,6 @@
 # Muon on the matrices inside the blocks, and AdamW on the rest.
-lr: 4e-3
-muon_lr: 8e-3
+lr: 8e-3
+muon_lr: 1.2e-2
 momentum: 0.95
 betas: [0.9, 0.99]
 weight_decay: 0
@@ -8,4 +8,4 @@ clip: 1
 warmup: 0.02
 schedule: polynomial
 decay: 0.7
-power: 1.5
+power: 1

@@ -6,4 +6,3 @@ betas: [0.9, 0.999]
 weight_decay: 0.01
 warmup: 0
 decay: 1
-power: 1

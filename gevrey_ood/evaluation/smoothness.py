@@ -12,7 +12,9 @@ from gevrey_ood.evaluation.spec import EvalSpec
 from gevrey_ood.models.predictor import ModelPredictor
 from gevrey_ood.tasks import NoShift, Shift, Task
 from gevrey_ood.tasks.streams import Stream, generator
-from gevrey_ood.theory import Smoothness, gevrey_order_along
+from gevrey_ood.theory import Fit, Smoothness, gevrey_order_along
+
+QUICKLY = 33  # coefficients
 
 
 def measure_smoothness(
@@ -38,14 +40,19 @@ def measure_smoothness(
 
 
 def _row(step: Smoothness) -> Row:
-    verdicts = [fit.verdict for fit in step.fits]
-    row: Row = vars(step) | {"segments": len(verdicts)}
+    total = len(step.fits)
+    row: Row = vars(step) | {"segments": total}
     for name, count in (
-        ("share_not_gevrey", verdicts.count("not_gevrey")),
-        ("share_not_shown", len(verdicts) - verdicts.count("gevrey")),
+        ("share_not_gevrey", sum(fit.rough for fit in step.fits)),
+        ("share_not_shown", total - sum(map(_shown_smooth, step.fits))),
     ):
         # Agresti and Coull's adjustment, so that none out of a few does not pass for certainty.
-        adjusted = (count + 2) / (len(verdicts) + 4)
-        row[name] = count / len(verdicts)
-        row[f"{name}_se"] = math.sqrt(adjusted * (1 - adjusted) / (len(verdicts) + 4))
+        adjusted = (count + 2) / (total + 4)
+        row[name] = count / total
+        row[f"{name}_se"] = math.sqrt(adjusted * (1 - adjusted) / (total + 4))
     return row
+
+
+def _shown_smooth(fit: Fit) -> bool:
+    """Fitted as Gevrey, or down at float64's round-off too soon for any fit to tell."""
+    return fit.verdict == "gevrey" or fit.envelope[:QUICKLY].min() <= 1e-12 * fit.envelope[0]

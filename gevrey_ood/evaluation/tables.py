@@ -58,15 +58,19 @@ def frame(name: str, rows: Iterable[Mapping[str, Any]] = ()) -> pd.DataFrame:
     return pd.DataFrame(list(rows), columns=COLUMNS[name], dtype=object).astype(_types(name))
 
 
+def read_csv(path: Path, **options: Any) -> pd.DataFrame:
+    """With every digit. Before 3.1, pandas has to be asked for that."""
+    if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):
+        options["float_precision"] = "round_trip"
+    return pd.read_csv(path, index_col=False, **options)
+
+
 def read(name: str, path: Path) -> pd.DataFrame:
-    """The stored table with every digit, or an empty one if there is no file."""
+    """The stored table, or an empty one if there is no file."""
     if not path.exists():
         return frame(name)
     try:
-        table = pd.read_csv(
-            path, dtype=_types(name), keep_default_na=False, na_values=[""],
-            float_precision="round_trip", index_col=False,
-        )  # fmt: skip
+        table = read_csv(path, dtype=_types(name), keep_default_na=False, na_values=[""])
         if missing := [column for column in COLUMNS[name] if column not in table]:
             raise ValueError(f"no column {missing[0]}")
         table = table.dropna(how="all")

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gevrey_ood.models.backbone import predicted_smoothness
+from gevrey_ood.models.float64 import Float64
 from gevrey_ood.models.scalar import ScalarTransformer
 
 Array = NDArray[np.float64]
@@ -63,7 +65,8 @@ class ModelPredictor:
             raise ValueError(f"{name} must have shape (n, {allowed}), not {rows.shape}")
         tokens = torch.from_numpy(rows).to(self.model.mean)
         size = max(1, TOKENS.get(tokens.device.type, ACCELERATOR_TOKENS) // rows.shape[1])
-        return torch.cat([f(part) for part in tokens.split(size)]).cpu().double().numpy()
+        with Float64() if tokens.dtype == torch.float64 else nullcontext():
+            return torch.cat([f(part) for part in tokens.split(size)]).cpu().double().numpy()
 
     def _rollout(self, prompts: Tensor) -> Tensor:
         if self._cache_works:

@@ -14,6 +14,7 @@ import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
@@ -72,7 +73,7 @@ class Composer:
     def hydra(self) -> Hydra:
         search = create_config_search_path(str(CONF))
         for folder in self.folders:
-            search.append("command-line", f"file://{folder}")
+            search.prepend("command-line", f"file://{folder}", SearchPathQuery("schema"))
         return Hydra("gevrey-ood", ConfigLoaderImpl(search))
 
     def options(self, group: str) -> list[str]:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
@@ -82,7 +81,7 @@ def log_run(tracker: Tracker, plan: Plan, shifts: Sequence[Shift], history: bool
     if tracker.run is None:
         return
     if history and plan.run.history.exists():
-        for row in pd.read_csv(plan.run.history, float_precision="round_trip").to_dict("records"):
+        for row in tables.read_csv(plan.run.history).to_dict("records"):
             tracker.training(row)
     tracker.results({name: rows.stored_rows(name, plan, shifts) for name in tables.COLUMNS})
     tracker.figures(sorted(plan.run.path.glob("*.png")))

@@ -106,11 +106,9 @@ def _line(panel: Axes, rows: pd.DataFrame, column: str, **look: Any) -> None:
         look = {"marker": "_", "markersize": 6 if "marker" in look else 14} | look | {"ls": "none"}
     panel.plot(rows["x"], rows[column], **look)
     if column == "mse" and rows["low"].notna().any():
-        shade: dict[str, Any] = {"color": look["color"], "alpha": 0.18, "linewidth": 0}
-        if len(rows) == 1:
-            panel.vlines(rows["x"], rows["low"], rows["high"], **shade | {"linewidth": 5})
-        else:
-            panel.fill_between(rows["x"], rows["low"], rows["high"], **shade)
+        shade: Any = panel.vlines if len(rows) == 1 else panel.fill_between
+        width = 5 if len(rows) == 1 else 0
+        shade(rows["x"], rows["low"], rows["high"], color=look["color"], alpha=0.18, lw=width)
 
 
 def _draw_levels(panel: Axes, rows: pd.DataFrame, levels: pd.DataFrame, colour: str | None) -> None:

@@ -21,6 +21,7 @@ MIN_FITTED = 8
 LOG_TERM_FROM = 100
 POWER_LAW_MARGIN = 1.5
 SLOWEST_DECAY = 0.5  # a bounded function's coefficients end up falling faster than 1/√j
+ROUGH_SHARE = 0.1
 ORDERS = np.geomspace(0.25, 8, 401)
 
 
@@ -40,10 +41,19 @@ class Fit:
         """max(1, raw_order): an entire function decays faster than any analytic rate."""
         return float(np.maximum(1.0, self.raw_order))
 
+    @property
+    def rough(self) -> bool:
+        """A power law that never reaches round-off: the mark of a jump or a kink."""
+        return self.verdict == "not_gevrey" and bool(self.envelope[-1] > self.floor)
+
 
 @dataclass(frozen=True)
 class Smoothness:
-    """One output over many segments. The verdict is the majority's, or else `unresolved`."""
+    """One output over many segments.
+
+    A function with jumps is smooth between them, so `rough` fits on a tenth of the segments make
+    the verdict `not_gevrey`. Otherwise it is the majority's, or else `unresolved`.
+    """
 
     verdict: Verdict
     order: float
@@ -130,8 +140,10 @@ def _least_squares(height: Array, columns: list[Array]) -> tuple[float, float]:
 def _summarise(fits: Sequence[Fit]) -> Smoothness:
     commonest, count = Counter(fit.verdict for fit in fits).most_common(1)[0]
     verdict: Verdict = commonest if 2 * count > len(fits) else "unresolved"
-    agreeing = [(f.raw_order, f.c, f.exponent) for f in fits if f.verdict == verdict]
-    values = np.array(agreeing or [(math.nan,) * 3])
+    agreeing = [fit for fit in fits if fit.verdict == verdict]
+    if len(rough := [fit for fit in fits if fit.rough]) / len(fits) >= ROUGH_SHARE:
+        verdict, agreeing = "not_gevrey", rough
+    values = np.array([(f.raw_order, f.c, f.exponent) for f in agreeing] or [(math.nan,) * 3])
     q1, median, q3 = map(float, np.quantile(values[:, 0], [0.25, 0.5, 0.75]))
     c, exponent = map(float, np.median(values[:, 1:], axis=0))
     return Smoothness(verdict, float(np.maximum(1.0, median)), median, q1, q3, c, exponent, fits)

@@ -61,7 +61,7 @@ def fit(module: TeacherForcing, monitor: Monitor, devices: list[torch.device], p
     spec, kind = module.spec, devices[0].type
     if spec.compile:
         module.model.compile(mode="reduce-overhead" if kind == "cuda" else None)
-    strategy: Any = DDPStrategy() if place.world_size > 1 else "auto"
+    strategy: Any = DDPStrategy(broadcast_buffers=False) if place.world_size > 1 else "auto"
     with torch_settings(spec):
         trainer = pl.Trainer(
             accelerator=kind,

@@ -69,8 +69,15 @@ class TeacherForcing(pl.LightningModule):
     def training_step(self, batch: Tensor) -> Tensor:
         self._seed_dropout()
         loss = self.loss(batch)
-        self.loss_sum += loss.detach()  # read only when logged: reading would stall a GPU
+        self._record(loss.detach())
         return loss
+
+    def _record(self, loss: Tensor) -> None:
+        """Add the global batch's loss, so that rank 0's checkpoint holds every rank's share."""
+        if (world := self.trainer.world_size) > 1:
+            loss = loss / world
+            torch.distributed.all_reduce(loss)
+        self.loss_sum += loss  # read only when logged: reading would stall a GPU
 
     def _seed_dropout(self) -> None:
         # A CPU generator keeps only the low 32 bits, so those must change with step and rank.

@@ -55,11 +55,12 @@ class Monitor(pl.Callback):
         progress.step += 1
         self.bar.update()
         last = progress.step == spec.max_steps
-        if last or progress.step % spec.log_every == 0:
-            self._log(trainer)
         if not trainer.is_global_zero:
             self.signals.pending.clear()  # rank 0 decides when the job stops
-        elif last or self.signals.pending or time.monotonic() >= self.save_at:
+            return
+        if last or progress.step % spec.log_every == 0:
+            self._log()
+        if last or self.signals.pending or time.monotonic() >= self.save_at:
             stopping = bool(self.signals.pending)
             self._checkpoint()
             if stopping:
@@ -68,13 +69,11 @@ class Monitor(pl.Callback):
                 )
                 self.signals.deliver()
 
-    def _log(self, trainer: pl.Trainer) -> None:
+    def _log(self) -> None:
         module, progress = self.module, self.module.progress
         count = (progress.step - 1) % module.spec.log_every + 1
-        loss = trainer.strategy.reduce(module.loss_sum.clone()).item() / count
+        loss = module.loss_sum.item() / count
         module.loss_sum.zero_()
-        if not trainer.is_global_zero:
-            return
         row = {"step": progress.step, "train_loss": loss}
         row |= module.validation_step(module.validation_batch)
         self._require(all(map(math.isfinite, row.values())))
