@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,6 +16,7 @@ MODES = {"teacher_forced": (style.BLUE, "o"), "autoregressive": (style.RED, "s")
 BOUNDS = {"bound_repaired": style.GREEN, "bound_residual": style.PINK}
 LEVELS = {"none": ("in distribution", ":"), "train": ("trained-on prompts", "-.")}
 ROUND_OFF = 1e-12
+ROOM = 10
 
 
 def loss_figure(rows: pd.DataFrame, spec: FigureSpec, references: bool = False) -> Figure:
@@ -36,7 +38,16 @@ def loss_figure(rows: pd.DataFrame, spec: FigureSpec, references: bool = False) 
                 _draw_references(panel, here)
             if names:
                 panel.set_xticks(range(len(names)), map(style.literal, names), fontsize=7)
+        _fit_to_lines(list(axes.values()))
     return figure
+
+
+def _fit_to_lines(panels: list[Axes]) -> None:
+    """The interval of two seeds can span ten decades. It may run off the shared axis."""
+    heights = [y for panel in panels for line in panel.lines for y in np.ravel(line.get_ydata())]
+    if heights:
+        low, high = panels[0].get_ylim()
+        panels[0].set_ylim(max(low, min(heights) / ROOM), min(high, max(heights) * ROOM))
 
 
 def _draw(panel: Axes, points: pd.DataFrame, levels: pd.DataFrame, spec: FigureSpec) -> None:

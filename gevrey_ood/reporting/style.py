@@ -24,6 +24,7 @@ _RC: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
+    "axes.axisbelow": True,
     "grid.color": "#e8e8e8",
     "grid.linewidth": 0.6,
     "lines.linewidth": 1.3,
@@ -56,7 +57,7 @@ def panels(
             axes[step].yaxis.set_minor_locator(NullLocator())
         yield figure, axes
         entries: dict[str, Any] = {}
-        for panel in axes.values():
+        for panel in reversed(axes.values()):  # the last step has every kind of line
             handles, labels = panel.get_legend_handles_labels()
             entries |= dict(zip(labels, handles, strict=True))
         width = 3 if max(map(len, entries), default=0) < 14 * max(columns, 1.5) + 6 else 2
