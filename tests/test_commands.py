@@ -124,7 +124,7 @@ def test_each_part_of_the_theory_can_be_switched_off(cli, switch, columns):
         ("beta=true", "beta=True"),
         ("shift.grid=[1,inf]", "shift.grid"),
         ("shift.grid=[-1]", "beta=-1"),
-        ("seed=-1", "seed=-1"),
+        ("seed=-1", "error: seed=-1"),
         ("seed=0.5", "seed=0.5"),
         ("betta=1.5", "did you mean beta"),
         ("task.n_demo=3", "did you mean task.n_demos"),

@@ -8,9 +8,8 @@ from hydra._internal.utils import _locate
 
 from gevrey_ood.errors import UserError
 from gevrey_ood.tasks import Shift, Task
+from gevrey_ood.tasks.keys import SHARED_KEYS
 
-SHARED_KEYS = ("alpha", "beta", "k", "split_seed")
-"""Top-level keys. Each goes to the task or shift that has a field of its name."""
 Built = TypeVar("Built", Task, Shift)
 
 

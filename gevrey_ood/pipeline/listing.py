@@ -5,9 +5,9 @@ from typing import Any
 
 from gevrey_ood.console import align
 from gevrey_ood.errors import UserError
-from gevrey_ood.pipeline.build import SHARED_KEYS
 from gevrey_ood.runs.run import Run
 from gevrey_ood.settings import flatten
+from gevrey_ood.tasks.keys import SHARED_KEYS
 
 
 def list_runs(out: Path) -> str:

@@ -3,34 +3,28 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 from pydantic import Field
 
 from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation.spec import EvalSpec
 from gevrey_ood.models.spec import ARCHITECTURE, ModelSpec
-from gevrey_ood.pipeline.build import SHARED_KEYS, build, shared_keys
+from gevrey_ood.pipeline.build import build, shared_keys
 from gevrey_ood.pipeline.compose import GROUPS, Config, make_importable
 from gevrey_ood.reporting.spec import LoggerSpec
 from gevrey_ood.runs.run import Run
-from gevrey_ood.settings import Settings, digest
+from gevrey_ood.settings import digest
 from gevrey_ood.tasks import Shift, Task
-from gevrey_ood.tasks.cot import Alpha
-from gevrey_ood.tasks.cot_shifts import Beta
-from gevrey_ood.tasks.mean_square import K
+from gevrey_ood.tasks.keys import SHARED_KEYS, Seed, ShiftSizes
 from gevrey_ood.training.spec import OptimSpec, TrainerSpec
 
-Seed = Annotated[int, Field(ge=0, lt=2**63)]
 SEEDS = ("seed", "split_seed")
 
 
-class TopLevel(Settings):
+class TopLevel(ShiftSizes):
     """Checked even where nothing reads them: a bad value is a mistake either way."""
 
-    alpha: Alpha
-    beta: Beta
-    k: K
     seed: Seed
     split_seed: Seed
     out: str = Field(min_length=1)

@@ -9,13 +9,14 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
 from gevrey_ood.errors import UserError
-from gevrey_ood.pipeline.build import SHARED_KEYS, build
+from gevrey_ood.pipeline.build import build
 from gevrey_ood.pipeline.compose import Composer, make_importable
 from gevrey_ood.pipeline.overrides import key_of, parse
 from gevrey_ood.pipeline.plan import Plan
 from gevrey_ood.runs.run import Run
 from gevrey_ood.settings import digest, flatten
 from gevrey_ood.tasks import Task
+from gevrey_ood.tasks.keys import SHARED_KEYS
 
 FIXED_GROUPS = ("task", "model", "optim")
 FREE_GROUPS = ("shift", "trainer", "logger")

@@ -10,10 +10,10 @@ from numpy.random import Generator
 from pydantic import Field, field_validator, model_validator
 
 from gevrey_ood.tasks.base import MAX_LENGTH, Array, Indices, NextStep, Shift, Task
+from gevrey_ood.tasks.keys import Alpha, Seed
 from gevrey_ood.tasks.split import held_out_mask, requested_count
 from gevrey_ood.tasks.streams import Stream, generator
 
-Alpha = Annotated[float, Field(ge=0, le=1e6)]
 MAX_LATENTS = 65_536
 TIE = 1e-6
 
@@ -38,7 +38,7 @@ class ChainOfThought(Task):
     slope: float = Field(default=0.5, ge=0, le=1)
     supervise: Literal["all", "query"] = "all"
     alpha: Alpha = 0.25
-    split_seed: int = Field(default=0, ge=0)
+    split_seed: Seed = 0
 
     @field_validator("values")
     @classmethod

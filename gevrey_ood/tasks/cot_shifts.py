@@ -1,17 +1,16 @@
 """The two shifts of the chain-of-thought task's latents."""
 
 import math
-from typing import Annotated, Self
+from typing import Self
 
 import numpy as np
 from numpy.random import Generator
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from gevrey_ood.errors import UserError
 from gevrey_ood.tasks.base import Array, LatentShift
-from gevrey_ood.tasks.cot import Alpha, ChainOfThought
-
-Beta = Annotated[float, Field(gt=0, le=1e6)]
+from gevrey_ood.tasks.cot import ChainOfThought
+from gevrey_ood.tasks.keys import Alpha, Beta
 
 
 class _CotShift(LatentShift):

@@ -13,6 +13,7 @@ from gevrey_ood.errors import UserError
 from gevrey_ood.settings import Settings
 from gevrey_ood.tasks.base import MAX_STEPS, Array, Indices, Shift, Task
 from gevrey_ood.tasks.formats import read_chains
+from gevrey_ood.tasks.keys import Seed
 from gevrey_ood.tasks.streams import Stream, generator
 from gevrey_ood.tasks.tables import Hints, Table
 
@@ -51,7 +52,7 @@ class FileTask(_Source, Task):
     n_steps: int = Field(ge=1, le=MAX_STEPS)
     test_share: float = Field(default=0.15, gt=0, le=0.5)
     validation_share: float = Field(default=0.05, gt=0, le=0.4)
-    split_seed: int = Field(default=0, ge=0)
+    split_seed: Seed = 0
 
     @cached_property
     def table(self) -> Table:

@@ -1,15 +1,13 @@
 """The mean-square task and its range shift."""
 
 import math
-from typing import Annotated
 
 import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
 from gevrey_ood.tasks.base import Array, NextStep, Shift, Task
-
-K = Annotated[float, Field(ge=-0.5, le=1e6)]
+from gevrey_ood.tasks.keys import K
 
 
 class MeanSquare(Task):
