@@ -57,7 +57,7 @@ def bare_loop(plan: Plan, device: torch.device) -> Any:
             for block in Batches(plan.task, 0, spec.batch_size).blocks(0, spec.max_steps):
                 for batch in torch.tensor(block, dtype=torch.float32, device=device):
                     optimizer.zero_grad()
-                    module.loss(batch).backward()
+                    module.losses(batch)[0].backward()
                     module.on_before_optimizer_step(optimizer)
                     optimizer.step()
 
@@ -129,7 +129,7 @@ def _flops(plan: Plan) -> int:
     module = new_module(plan)
     batch = torch.zeros(plan.trainer.batch_size, sum(plan.task.shape))
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        module.loss(batch).backward()
+        module.losses(batch)[0].backward()
     return counter.get_total_flops()
 
 

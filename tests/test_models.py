@@ -61,7 +61,7 @@ def test_the_default_is_a_real_gpt2_with_no_dropout_and_a_frozen_vocabulary():
 def test_bf16_keeps_numbers_in_float32():
     model, chains = untrained()
     tokens = torch.tensor(chains[:, :-1], dtype=torch.float32)
-    low, full = model.model(tokens, bf16=True), model.model(tokens)
+    low, full = model.model(tokens, bf16=True)[0], model.model.predict(tokens)
     assert low.dtype == torch.float32
     assert 0 < (low - full).abs().max() < 0.05
 
@@ -95,7 +95,7 @@ def test_the_schedule_scales_with_the_steps(steps):
 @pytest.mark.parametrize(("model", "verdict"), [("llama", "gevrey"), ("moe", "not_gevrey")])
 def test_other_backbones_learn_cot_and_have_their_smoothness_measured(cli, model, verdict):
     cli("train", f"model={model}", "trainer.max_steps=300", "shift=none", "eval.n=512",
-        "eval.segments=16", "eval.figures=false", "logger=none")  # fmt: skip
+        "eval.segments=7", "eval.figures=false", "logger=none")  # fmt: skip
     rows = table(only_run(), shift_type="none", mode="teacher_forced").set_index(
         ["predictor", "step"]
     )

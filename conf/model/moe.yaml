@@ -9,3 +9,5 @@ activation: silu
 options:
   num_local_experts: 4
   num_experts_per_tok: 2
+  output_router_logits: true # turns on the load-balancing loss
+  router_aux_loss_coef: 0.01

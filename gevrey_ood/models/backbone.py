@@ -118,6 +118,23 @@ def has_experts(config: Any) -> bool:
     return any((getattr(config, key, None) or 0) > 1 for key in EXPERT_KEYS)
 
 
+def balancing_loss(config: Any, output: Any) -> torch.Tensor | float:
+    """Mixtral's load-balancing loss, where `output_router_logits` turns it on.
+
+    Without it, every token soon goes to the same experts. It is taken layer by layer: pooled, it
+    is content with layers that each use their own fixed pair.
+    """
+    if not (layers := output.get("router_logits")):
+        return 0.0
+    from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
+
+    losses = [
+        load_balancing_loss_func((logits.float(),), logits.shape[-1], config.num_experts_per_tok)
+        for logits in layers
+    ]
+    return config.router_aux_loss_coef * torch.stack(losses).mean()
+
+
 def predicted_smoothness(config: Any) -> tuple[str | None, float | None]:
     """(verdict, order) that the paper's rules give this architecture, if they give any."""
     activation = next(

@@ -30,7 +30,7 @@ class ModelPredictor:
 
     def __call__(self, seen: Any) -> Array:
         widths = range(self.shape[0], sum(self.shape))
-        return self._map(lambda tokens: self.model(tokens)[:, -1], "seen", seen, widths)
+        return self._map(lambda tokens: self.model.predict(tokens)[:, -1], "seen", seen, widths)
 
     def rollout(self, prompts: Any) -> Array:
         """Prompts (n, D) to the H steps (n, H), each from the model's own earlier ones."""
@@ -38,7 +38,7 @@ class ModelPredictor:
 
     def teacher_forced(self, tokens: Any) -> Array:
         """(n, T) → (n, T): entry t predicts token t + 1 from the true tokens 0..t."""
-        return self._map(self.model, "tokens", tokens, range(1, sum(self.shape)))
+        return self._map(self.model.predict, "tokens", tokens, range(1, sum(self.shape)))
 
     def both_modes(self, chains: Any) -> tuple[Array, Array]:
         """For chains (n, D + H): `teacher_forced`, (n, D + H - 1), and `rollout`, (n, H)."""
@@ -74,7 +74,7 @@ class ModelPredictor:
             return self._feed_back(predictions[:, -1:], cache)
         tokens = prompts
         for _ in range(self.shape[1]):
-            tokens = torch.cat([tokens, self.model(tokens)[:, -1:]], dim=1)
+            tokens = torch.cat([tokens, self.model.predict(tokens)[:, -1:]], dim=1)
         return tokens[:, self.shape[0] :]
 
     def _feed_back(self, first: Tensor, cache: Any) -> Tensor:
@@ -87,7 +87,7 @@ class ModelPredictor:
         """One pass over the prompt serves both modes and every step."""
         length, steps = self.shape
         if not self._cache_works:
-            forced = self.model(chains[:, :-1])
+            forced = self.model.predict(chains[:, :-1])
             return torch.cat(
                 [forced, forced[:, -1:] if steps == 1 else self._rollout(chains[:, :length])], 1
             )
@@ -113,5 +113,5 @@ class ModelPredictor:
             cached = self.model.extend(tokens[:, length:], length, cache)[0]
         except (AttributeError, TypeError, ValueError, RuntimeError):  # no cache, or no cropping
             return False
-        error = (cached - self.model(tokens)[:, length:]) / self.model.spread[length + 1 :]
+        error = (cached - self.model.predict(tokens)[:, length:]) / self.model.spread[length + 1 :]
         return bool(error.abs().max() < 1e-4)

@@ -36,13 +36,20 @@ class ScalarTransformer(nn.Module):
         renamed = "cache" in inspect.signature(backbone.forward).parameters
         self._cache_name = "cache" if renamed else "past_key_values"
 
-    def forward(self, tokens: Tensor, bf16: bool = False) -> Tensor:
+    def predict(self, tokens: Tensor) -> Tensor:
         """(n, T) → (n, T), in the task's units: entry t predicts token t + 1 from tokens 0..t."""
-        return self._run(tokens, 0, bf16, use_cache=False)[0]
+        return self._run(tokens, 0, False, use_cache=False)[0]
+
+    def forward(self, tokens: Tensor, bf16: bool = False) -> tuple[Tensor, Tensor | float]:
+        """For training: `predict`, and the backbone's own addition to the loss."""
+        predictions, output = self._run(tokens, 0, bf16, use_cache=False)
+        return predictions, backbones.balancing_loss(self.backbone.config, output)
 
     def extend(self, tokens: Tensor, start: int = 0, cache: Any = None) -> tuple[Tensor, Any]:
-        """`forward` for tokens that follow the `start` ones in `cache`, which grows in place."""
-        return self._run(tokens, start, False, use_cache=True, **{self._cache_name: cache})
+        """`predict` for tokens that follow the `start` ones in `cache`, which grows in place."""
+        given = {self._cache_name: cache}
+        predictions, output = self._run(tokens, start, False, use_cache=True, **given)
+        return predictions, output.get(self._cache_name)
 
     def _run(self, tokens: Tensor, start: int, bf16: bool, **options: Any) -> tuple[Tensor, Any]:
         now = slice(start, start + tokens.shape[1])
@@ -53,8 +60,7 @@ class ScalarTransformer(nn.Module):
         with torch.autocast(tokens.device.type, torch.bfloat16, enabled=bf16):
             output = self.backbone(inputs_embeds=embeddings, **options)
         scalars = self.read_out(output.last_hidden_state.to(tokens.dtype)).squeeze(-1)
-        predictions = torch.addcmul(self.mean[following], scalars, self.spread[following])
-        return predictions, output.get(self._cache_name)
+        return torch.addcmul(self.mean[following], scalars, self.spread[following]), output
 
 
 def create(spec: ModelSpec, mean: Any, spread: Any, seed: int) -> ScalarTransformer:
@@ -86,5 +92,5 @@ def create(spec: ModelSpec, mean: Any, spread: Any, seed: int) -> ScalarTransfor
 def _is_causal(model: ScalarTransformer) -> bool:
     """Whether no output has any gradient to a later token."""
     tokens = torch.randn(1, min(len(model.mean) - 1, 8), requires_grad=True)
-    earlier = model.eval()(tokens)[0, :-1].sum()
+    earlier = model.eval().predict(tokens)[0, :-1].sum()
     return bool(torch.autograd.grad(earlier, tokens)[0][0, -1] == 0)

@@ -62,9 +62,8 @@ def _draw(panel: Axes, points: pd.DataFrame, levels: pd.DataFrame, spec: FigureS
             look = {"color": own if several else colour, "marker": marker}
             _lines(panel, rows[rows["mode"] == mode], "mse", label, spec, **look)
         last = rows[rows["mode"] == spec.modes[-1]]
-        _draw_levels(
-            panel, last, levels[levels["mode"] == spec.modes[-1]], own if several else None
-        )
+        named = (f"{series}, ", own) if several else ("", style.GREY)
+        _draw_levels(panel, last, levels[levels["mode"] == spec.modes[-1]], *named)
     free = model[model["mode"] == "autoregressive"]
     if not several:
         for column, colour in BOUNDS.items():
@@ -122,11 +121,13 @@ def _line(panel: Axes, rows: pd.DataFrame, column: str, **look: Any) -> None:
         shade(rows["x"], rows["low"], rows["high"], color=look["color"], alpha=0.18, lw=width)
 
 
-def _draw_levels(panel: Axes, rows: pd.DataFrame, levels: pd.DataFrame, colour: str | None) -> None:
+def _draw_levels(
+    panel: Axes, rows: pd.DataFrame, levels: pd.DataFrame, prefix: str, colour: str
+) -> None:
     """The in-distribution loss: flat for one model, and a line where each point has its own."""
     for kind, (label, dash) in LEVELS.items():
         own = rows[["variant", "x"]].merge(levels[levels["shift_type"] == kind], on="variant")
-        look: dict[str, Any] = {"color": colour or style.GREY, "ls": dash, "label": label}
+        look: dict[str, Any] = {"color": colour, "ls": dash, "label": style.literal(prefix + label)}
         if own["variant"].nunique() > 1:
             _line(panel, own.sort_values("x"), "mse", **look)
         elif kind == "none" and len(own) and own["mse"].iloc[0] > 0:

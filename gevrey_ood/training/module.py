@@ -61,15 +61,17 @@ class TeacherForcing(pl.LightningModule):
         for block in batches.blocks(self.progress.step, self.spec.max_steps):
             yield from torch.tensor(block[:, mine], dtype=torch.float32, device=self.device)
 
-    def loss(self, chains: Tensor) -> Tensor:
-        predictions = self.model(chains[:, :-1], bf16=self.spec.precision == "bf16")
+    def losses(self, chains: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss to minimise, and its squared error alone."""
+        predictions, penalty = self.model(chains[:, :-1], bf16=self.spec.precision == "bf16")
         errors = (predictions - chains[:, 1:]) / self.model.spread[1:]
-        return errors.index_select(1, self.labels - 1).square().mean()
+        error = errors.index_select(1, self.labels - 1).square().mean()
+        return error + penalty, error.detach()
 
     def training_step(self, batch: Tensor) -> Tensor:
         self._seed_dropout()
-        loss = self.loss(batch)
-        self._record(loss.detach())
+        loss, error = self.losses(batch)
+        self._record(error)
         return loss
 
     def _record(self, loss: Tensor) -> None:
@@ -96,7 +98,7 @@ class TeacherForcing(pl.LightningModule):
         """Each step's teacher-forced squared error on the query, in the task's units."""
         steps = self.task.shape[1]
         batch = batch.to(self.device)
-        errors = (self.model.eval()(batch[:, :-1]) - batch[:, 1:])[:, -steps:]
+        errors = (self.model.eval().predict(batch[:, :-1]) - batch[:, 1:])[:, -steps:]
         self.model.train()
         return {f"val_mse_step{h}": e for h, e in enumerate(errors.square().mean(0).tolist(), 1)}
 
