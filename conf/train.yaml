@@ -17,7 +17,7 @@ out: runs
 retrain: false
 
 trainer:
-  max_steps: 2000
+  max_steps: 2200
   batch_size: 32
   precision: fp32
   threads: null

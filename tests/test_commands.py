@@ -223,9 +223,9 @@ def test_a_newer_format_is_refused_by_name(cli, run):
 
 
 PINNED = {
-    "": "cot-9f1d3eb1",
-    "task=mean_square": "mean_square-342f8e19",
-    "alpha=1 seed=3 model=llama optim=adamw": "cot-eb596731",
+    "": "cot-2cb3ae06",
+    "task=mean_square": "mean_square-7ac1ec84",
+    "alpha=1 seed=3 model=llama optim=adamw": "cot-1027b865",
 }
 
 

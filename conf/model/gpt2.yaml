@@ -6,6 +6,7 @@ layers: 2
 heads: 2
 mlp_ratio: 4
 activation: gelu
+init_std: 0.1
 dropout: 0
 io: linear
 standardise: true

@@ -5,3 +5,4 @@ name: large
 width: 256
 layers: 6
 heads: 8
+init_std: null

@@ -6,5 +6,6 @@ width: 64
 layers: 8
 heads: 4
 activation: gelu_new
+init_std: null
 io: coordinate
 standardise: false

@@ -9,7 +9,7 @@ task:
   fraction: 0.5
 
 trainer:
-  max_steps: 3000
+  max_steps: 4500
   batch_size: 64
 
 eval: # losses at small k are heavy-tailed

@@ -14,6 +14,7 @@ from gevrey_ood.models.spec import ModelSpec
 
 ACTIVATION_KEYS = ("activation_function", "hidden_act", "hidden_activation", "activation")
 MLP_KEYS = ("n_inner", "intermediate_size", "ffn_dim", "ffn_hidden_size")
+INIT_KEYS = ("initializer_range", "init_std")
 EXPERT_KEYS = ("num_local_experts", "num_experts", "n_routed_experts")
 ANALYTIC = {"gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "silu", "swish", "tanh"}
 KINKED = {"relu", "relu2", "relu6", "leaky_relu"}
@@ -60,6 +61,7 @@ def _from_sizes(spec: ModelSpec, length: int) -> Any:
         "max_position_embeddings": length,
         **dict.fromkeys(MLP_KEYS, spec.mlp_ratio * spec.width),
         **dict.fromkeys(ACTIVATION_KEYS, spec.activation),
+        **dict.fromkeys(INIT_KEYS if spec.init_std else (), spec.init_std),
         **NO_TOKENS,
     }
     known = default.to_dict()

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from gevrey_ood.settings import Settings
 
-ARCHITECTURE = ("backbone", "width", "layers", "heads", "mlp_ratio", "activation")
+ARCHITECTURE = ("backbone", "width", "layers", "heads", "mlp_ratio", "activation", "init_std")
 WEIGHT_FILES = ["config.json", "model*.safetensors", "model.safetensors.index.json"]
 MAX_PARAMETERS = 2 * 10**9
 
@@ -25,6 +25,7 @@ class ModelSpec(Settings):
     heads: int | None = Field(ge=1, le=128)
     mlp_ratio: int | None = Field(ge=1, le=16)
     activation: Literal["gelu", "gelu_new", "gelu_pytorch_tanh", "silu", "tanh", "relu"] | None
+    init_std: float | None = Field(gt=0, le=10)
     dropout: float = Field(ge=0, lt=1)
     io: Literal["linear", "coordinate"]
     standardise: bool

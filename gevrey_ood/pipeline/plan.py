@@ -84,11 +84,11 @@ class Plan:
             "seed": self.top.seed,
         }
 
-    @property
+    @cached_property
     def id(self) -> str:
         return f"{self.task.name}-{digest(self.identity)}"
 
-    @property
+    @cached_property
     def variant(self) -> str:
         """The hash without the seeds."""
         no_seeds = dict.fromkeys(SEEDS)

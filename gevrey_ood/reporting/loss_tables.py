@@ -70,13 +70,20 @@ def escape_latex(text: str) -> str:
     return re.sub(r"\s+", " ", text).translate(str.maketrans(_LATEX))
 
 
+def _latex_row(row: list[str]) -> str:
+    """Intervals go on a line of their own, or the table would be wider than a page."""
+    numbers = [cell.partition(" (") for cell in row[1:]]
+    lines = [[escape_latex(row[0]), *(mean for mean, _, _ in numbers)]]
+    if any(interval for _, _, interval in numbers):
+        lines.append(["", *(interval and f"({interval}" for _, _, interval in numbers)])
+    return "\n".join(" & ".join(line) + r" \\" for line in lines)
+
+
 def to_latex(name: str, tables: list[TextTable]) -> str:
     """Floats that need no package, for `\\input`."""
     parts = []
     for table in tables:
-        head, *body = (
-            " & ".join(map(escape_latex, row)) + r" \\" for row in [table.header, *table.rows]
-        )
+        head, *body = map(_latex_row, [table.header, *table.rows])
         parts += [
             r"\begin{table}[htbp]\centering\scriptsize\setlength{\tabcolsep}{3pt}",
             rf"\caption{{{escape_latex(f'{name}: {table.title}. {NOTE}')}}}",
