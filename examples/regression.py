@@ -73,5 +73,5 @@ class WeightShift(Shift):
     offset: float
 
     def sample(self, task: Regression, rng: Generator, n: int) -> Array:
-        # The same draws in the same order as the task's, which makes the distance tight.
+        # The same draws in the same order as the task's, which makes a close coupling.
         return task.sample(rng, n, self.offset)

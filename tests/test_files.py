@@ -52,6 +52,7 @@ SAVED = {
     "pandas named.csv": pd.DataFrame(ROWS, [7, 2, 5], list("abc")).to_csv(),
     "pandas no index.csv": pd.DataFrame(ROWS).to_csv(index=False),
     "pandas.tsv": pd.DataFrame(ROWS).to_csv(sep="\t"),
+    "reordered.csv": pd.DataFrame(ROWS, columns=["x1", "x2", "Step1"]).iloc[:, ::-1].to_csv(),
     "array.npy": npy(np.asfortranarray(ROWS, dtype=">f8")),
     "authors.jsonl": JSONL,
     "windows.jsonl": JSONL.replace("\n", "\r\n\r\n").encode("utf-8-sig"),

@@ -29,7 +29,7 @@ def evaluate_run(plan: Plan, shifts: Sequence[Shift], device: torch.device, agai
     if todo or smoothness:
         model = TrainedModel(plan.run, plan.task, device)
     if todo:
-        log.info("Evaluating %s on %s prompts a shift", plan.run.path.name, f"{plan.eval.n:,}")
+        log.info("Evaluating %s", plan.run.path.name)
         _measure_losses(plan, model, todo)
     if smoothness:
         _measure_smoothness(plan, model, rows.along(plan, shifts))

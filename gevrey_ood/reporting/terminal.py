@@ -13,12 +13,13 @@ def results_table(results: pd.DataFrame, requested: str) -> str:
     model = results[results["predictor"] == "model"]
     model = model.sort_values("shift_value", na_position="first", kind="stable")
     last = int(model["step"].max())
-    header = ["shift", "step 1", f"step {last} TF", f"step {last} AR", "± se", "W1"]
+    forced = {"step 1": 1, f"step {last} TF": last} if last > 1 else {}
+    header = ["shift", *forced, f"step {last}" + " AR" * (last > 1), "± se", "W1"]
     lines = [[*header, "paper", "repaired", "residual", ""]]
     for name, rows in model.groupby("shift_id", sort=False):
         losses = rows.set_index(["mode", "step"])
         free = losses.loc["autoregressive", last]
-        numbers = [losses["mse"]["teacher_forced", step] for step in (1, last)]
+        numbers = [losses["mse"]["teacher_forced", step] for step in forced.values()]
         bracket = (
             "" if pd.isna(free["w1_upper"]) else f"{free['w1_lower']:.3g}–{free['w1_upper']:.3g}"
         )

@@ -133,7 +133,7 @@ class Shift(Settings, ABC):
         """n shifted chains.
 
         Row i is paired with row i of `task.sample` under the same generator. Any such pairing gives
-        a valid distance; drawing the same numbers in the same order makes it tight.
+        a valid distance; drawing the same numbers in the same order keeps it low.
         """
 
     def rows(self, task: Any) -> Array | None:

@@ -11,7 +11,14 @@ import numpy as np
 
 from gevrey_ood.errors import UserError
 from gevrey_ood.tasks.base import Array
-from gevrey_ood.tasks.tables import Hints, LineError, Table, parse_rows, read_delimited
+from gevrey_ood.tasks.tables import (
+    Hints,
+    LineError,
+    Table,
+    column_names,
+    parse_rows,
+    read_delimited,
+)
 
 MAX_BYTES = 2 * 2**30
 MAX_ROWS = 5_000_000
@@ -151,8 +158,7 @@ def write_chains(path: Path, suffix: str, chunks: Iterable[Array], shape: tuple[
     delimiter = "\t" if suffix == ".tsv" else ","
     with path.open("w", encoding="utf-8", newline="\n") as file:
         if suffix != ".jsonl":
-            names = [f"x{i + 1}" for i in range(length)] + [f"step{i + 1}" for i in range(steps)]
-            print(delimiter.join(names), file=file)
+            print(delimiter.join(column_names(length, steps)), file=file)
         for cells in (list(map(repr, row)) for chunk in chunks for row in chunk.tolist()):
             if suffix == ".jsonl":
                 record = {"input": " ".join(cells[:length]), "output": " ".join(cells[length:])}

@@ -61,7 +61,22 @@ def read_delimited(lines: list[str], hints: Hints) -> Table:
     if _has_index(rows, names, numbers[0], hints):
         rows = rows[:, 1:]
         notes.append("the first column is read as an index, not as data")
-    return Table(rows, numbers[0], notes)
+    return _by_name(Table(rows, numbers[0], notes), names[-rows.shape[1] :])
+
+
+def column_names(length: int, steps: int) -> list[str]:
+    return [f"x{i + 1}" for i in range(length)] + [f"step{i + 1}" for i in range(steps)]
+
+
+def _by_name(table: Table, names: list[str]) -> Table:
+    """Columns that have the names that `export` gives them may stand in any order."""
+    names = [name.lower() for name in names]
+    steps = sum(name.startswith("step") for name in names)
+    wanted = column_names(table.rows.shape[1] - steps, steps)
+    if not 0 < steps < len(wanted) or sorted(names) != sorted(wanted):
+        return table
+    order = [names.index(name) for name in wanted]
+    return table._replace(rows=table.rows.take(order, axis=1), n_steps=steps)
 
 
 def _plain(names: list[str]) -> bool:

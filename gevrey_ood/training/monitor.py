@@ -3,6 +3,7 @@
 import logging
 import math
 import sys
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ from gevrey_ood.training.signals import HeldSignals
 
 log = logging.getLogger(__name__)
 SAVE_COST_SHARE = 0.05
+tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a stopped worker would leak
 
 
 class Diverged(UserError):
