@@ -27,7 +27,7 @@ from gevrey_ood.training.ranks import Rank
 
 TARGET = 5e-4
 BUDGETS = (400, 500, 650, 800, 1000, 1300, 1600, 2000, 3000, 6000)
-CAP = 25
+CAP = 30
 """The baseline stops after about this many times our time."""
 MATMUL_SIZE = 2048
 
