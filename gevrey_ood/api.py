@@ -17,7 +17,7 @@ from gevrey_ood.pipeline.build import Built, build
 from gevrey_ood.pipeline.compose import Composer
 from gevrey_ood.pipeline.stored import stored_task
 from gevrey_ood.reporting import run_figures, style
-from gevrey_ood.reporting.summary import BASELINES
+from gevrey_ood.reporting.summary import under_shift
 from gevrey_ood.runs.provenance import outside_code
 from gevrey_ood.runs.run import Run
 from gevrey_ood.tasks import NextStep, Shift, Task, check_task
@@ -95,7 +95,7 @@ def plot(
 ) -> Figure:
     """Loss and bounds by step, from `evaluate` or a `results.csv`. `path` gets a PNG and a PDF."""
     results = tables.frame("results", results.to_dict("records"))
-    kinds = list(results.loc[~results["shift_type"].isin(BASELINES), "shift_type"].unique())
+    kinds = list(under_shift(results)["shift_type"].unique())
     if against == "distance":
         figure = run_figures.distance_figure(results)
     elif against == "shift" and len(kinds) == 1:

@@ -60,15 +60,12 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0; 1 for an error; 2 for bad usage; 128 + the number of a signal."""
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in ("-h", "--help"):
+        print(_overview())
+        return 0
     if name not in COMMANDS:
-        asked = name in ("-h", "--help")
-        print(
-            _overview()
-            if asked
-            else f"error: {name}: no such command; allowed: {', '.join(COMMANDS)}",
-            file=sys.stdout if asked else sys.stderr,
-        )
-        return 0 if asked else 2
+        print(f"error: {name}: no such command; allowed: {', '.join(COMMANDS)}", file=sys.stderr)
+        return 2
     try:
         with console.messages(), _clean_exit_on_sigterm():
             _dispatch(name, arguments)

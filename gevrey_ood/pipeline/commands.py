@@ -4,7 +4,7 @@ import logging
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gevrey_ood.console import align
@@ -69,7 +69,7 @@ def _run(request: Request, plans: list[Plan]) -> None:
         execute(jobs[0], Launch(), started_as())
         return
     launch = Launch()
-    errors = launcher.run(jobs, Launch(launch.id, group=f"multirun-{launch.id[:6]}"))
+    errors = launcher.run(jobs, replace(launch, group=f"multirun-{launch.id[:6]}"))
     _raise_if_failed([f"{jobs[index].name}: {error}" for index, error in errors.items()], len(jobs))
 
 

@@ -14,7 +14,7 @@ from gevrey_ood.pipeline import rows
 from gevrey_ood.pipeline.load import TrainedModel
 from gevrey_ood.pipeline.plan import Plan
 from gevrey_ood.reporting import run_figures, style
-from gevrey_ood.reporting.summary import BASELINES
+from gevrey_ood.reporting.summary import BASELINES, under_shift
 from gevrey_ood.reporting.tracking import Tracker
 from gevrey_ood.tasks import Shift
 from gevrey_ood.tasks.batches import Batches
@@ -61,13 +61,12 @@ def _draw(plan: Plan, shifts: Sequence[Shift], again: bool) -> None:
     run = plan.run
     stored = tables.read("results", run.table("results"))
     latest = stored.drop_duplicates([k for k in tables.KEYS["results"] if k != "n"], keep="last")
-    shifted = latest[~latest["shift_type"].isin(BASELINES)]
     figures: dict[str, Callable[[], Figure]] = {
         shift.name: partial(run_figures.shift_figure, latest, shift.name, shift.key)
         for shift in shifts
         if shift.name not in BASELINES
     }
-    if shifted["w1_upper"].notna().any():
+    if under_shift(latest)["w1_upper"].notna().any():
         figures["distance"] = partial(run_figures.distance_figure, latest)
     if len(by_demo := rows.stored_rows("by_demo", plan, shifts)):
         figures["demos"] = partial(run_figures.demos_figure, by_demo)

@@ -16,10 +16,11 @@ from gevrey_ood.pipeline.series import Point, Series
 from gevrey_ood.reporting.spec import ClaimSpec, FigureSpec
 from gevrey_ood.settings import Settings, digest, flatten
 from gevrey_ood.tasks import Shift
+from gevrey_ood.training.spec import HASHED
 
 NO_EFFECT_ON_ROWS = re.compile(
     r"retrain|logger.*|eval\.figures|hydra\..*"
-    r"|trainer(?!\.(max_steps|batch_size|precision)$)(\..*)?"
+    rf"|trainer(?!\.({'|'.join(HASHED)})$)(\..*)?"
 )
 
 

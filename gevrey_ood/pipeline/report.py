@@ -15,7 +15,7 @@ from gevrey_ood.reporting.claims import judge
 from gevrey_ood.reporting.loss_figure import loss_figure
 from gevrey_ood.reporting.loss_tables import loss_tables, to_latex
 from gevrey_ood.reporting.spec import FigureSpec
-from gevrey_ood.reporting.summary import BASELINES, over_seeds, select
+from gevrey_ood.reporting.summary import BASELINES, over_seeds, select, under_shift
 from gevrey_ood.reporting.tracking import track
 from gevrey_ood.runs.files import read_json, write_json, write_text
 from gevrey_ood.runs.lock import locked
@@ -28,7 +28,9 @@ def write_report(sweep: Sweep, command: str, errors: Mapping[str, str]) -> list[
     """Returns a line for each job that has no results. `errors` are this launch's, by run."""
     states = {job.plan.id: _state(job, errors) for job in sweep.jobs}
     done = [job for job in sweep.jobs if states[job.plan.id] == "done"]
-    missing = [f"{job.name}: {states[job.plan.id]}" for job in sweep.jobs if job not in done]
+    missing = [
+        f"{job.name}: {state}" for job in sweep.jobs if (state := states[job.plan.id]) != "done"
+    ]
     results, smoothness = (_join(name, sweep, done) for name in ("results", "smoothness"))
     joined = {"results": results, "smoothness": smoothness}
     claims = judge(sweep.spec.experiment.claims, joined, complete=not missing)
@@ -82,7 +84,7 @@ def _join(name: str, sweep: Sweep, jobs: list[Job]) -> pd.DataFrame:
 def _figures(sweep: Sweep, results: pd.DataFrame, states: Mapping[str, str]) -> dict[str, Path]:
     figures = {}
     for spec in sweep.spec.experiment.figures or _default_figures(sweep):
-        shown = select(results[~results["shift_type"].isin(BASELINES)], spec.where)
+        shown = select(under_shift(results), spec.where)
         if len(shown):
             note = _seed_note(shown) + _missing_note(sweep, spec, states)
             figure = loss_figure(

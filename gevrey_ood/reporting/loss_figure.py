@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from gevrey_ood.reporting import style
 from gevrey_ood.reporting.spec import FigureSpec
-from gevrey_ood.reporting.summary import BASELINES, over_seeds, select
+from gevrey_ood.reporting.summary import BASELINES, over_seeds, select, under_shift
 
 MODES = {"teacher_forced": (style.BLUE, "o"), "autoregressive": (style.RED, "s")}
 BOUNDS = {"bound_repaired": style.GREEN, "bound_residual": style.PINK}
@@ -21,7 +21,7 @@ ROOM = 10
 
 def loss_figure(rows: pd.DataFrame, spec: FigureSpec, references: bool = False) -> Figure:
     """A panel a step. Several seeds give their mean with a 95% interval; one seed gives none."""
-    shifted = select(rows[~rows["shift_type"].isin(BASELINES)], spec.where)
+    shifted = select(under_shift(rows), spec.where)
     if shifted.empty:
         raise ValueError("rows holds no shifted evaluation to draw")
     points = over_seeds(shifted).assign(x=lambda table: table[spec.x])

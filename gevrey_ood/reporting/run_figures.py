@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from gevrey_ood.reporting import style
 from gevrey_ood.reporting.loss_figure import loss_figure
 from gevrey_ood.reporting.spec import FigureSpec
+from gevrey_ood.reporting.summary import under_shift
 from gevrey_ood.theory import Smoothness
 
 DISTANCE_LABEL = "measured Wasserstein-1 distance (upper end)"
@@ -35,9 +36,7 @@ def distance_figure(rows: pd.DataFrame) -> Figure:
 
 def demos_figure(rows: pd.DataFrame) -> Figure:
     """Teacher-forced loss against demonstrations seen, in distribution and under a few shifts."""
-    shifted = rows[~rows["shift_type"].isin(["train", "none"])].sort_values(
-        ["shift_type", "shift_value"]
-    )
+    shifted = under_shift(rows).sort_values(["shift_type", "shift_value"])
     ids = shifted["shift_id"].unique()
     picks = np.linspace(0, len(ids) - 1, min(len(ids), MOST_DEMO_LINES)).round().astype(int)
     colours = {"none": "black"} | {

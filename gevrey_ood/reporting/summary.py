@@ -21,6 +21,10 @@ def select(rows: pd.DataFrame, where: Where) -> pd.DataFrame:
     return rows
 
 
+def under_shift(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[~rows["shift_type"].isin(BASELINES)]
+
+
 def over_seeds(rows: pd.DataFrame) -> pd.DataFrame:
     """One row a point: the mean `mse`, the number of `seeds`, and a 95% interval `low`, `high`.
 

@@ -8,6 +8,8 @@ from pydantic import Field, model_validator
 from gevrey_ood.settings import Settings
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
+HASHED = ("max_steps", "batch_size", "precision")
+"""The trainer's keys that enter a run's hash."""
 
 
 class OptimSpec(Settings):
@@ -75,4 +77,4 @@ class TrainerSpec(Settings):
 
     def identity(self) -> dict[str, Any]:
         """The values that determine the weights, up to rounding."""
-        return self.model_dump(include={"max_steps", "batch_size", "precision"})
+        return self.model_dump(include=set(HASHED))
