@@ -1,0 +1,6 @@
+_target_: gevrey_ood.tasks.FileShift
+path: ???
+lipschitz: null
+header: null
+index: null
+decimal: null

@@ -1,0 +1,3 @@
+accelerator: auto
+devices: 1
+num_nodes: 1
