@@ -30,10 +30,11 @@ test: $(READY) ## run the tests; they need no GPU, network or SLURM
 test-slurm: $(READY) ## test on a SLURM of its own; needs Debian's slurmctld slurmd slurm-client munge
 	$(PYTHON) -m pytest -m slurm $(ARGS)
 
-lint: $(READY) ## ruff on all code, and mypy on the source
+lint: $(READY) ## ruff on all code, mypy on the source, and the order of imports between folders
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
+	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as lint; lint()' --no-cache
 
 format: $(READY) ## sort imports and format the code
 	$(PYTHON) -m ruff check --select I --fix .

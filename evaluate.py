@@ -1,4 +1,7 @@
-"""The same as `gevrey-ood evaluate`; try `python evaluate.py --help`."""
+"""The `@hydra.main` program `gevrey_ood.cli.programs.evaluate`; try `python evaluate.py --help`.
+
+`gevrey-ood evaluate` runs the same code.
+"""
 
 import sys
 

@@ -1,4 +1,7 @@
-"""The same as `gevrey-ood sweep`; try `python sweep.py --help`."""
+"""The `@hydra.main` program `gevrey_ood.cli.programs.sweep`; try `python sweep.py --help`.
+
+`gevrey-ood sweep` runs the same code.
+"""
 
 import sys
 

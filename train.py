@@ -1,4 +1,7 @@
-"""The same as `gevrey-ood train`; try `python train.py --help`."""
+"""The `@hydra.main` program `gevrey_ood.cli.programs.train`; try `python train.py --help`.
+
+`gevrey-ood train` runs the same code.
+"""
 
 import sys
 

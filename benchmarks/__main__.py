@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 from benchmarks import commands, evaluation, training
-from gevrey_ood.pipeline.compose import Composer
-from gevrey_ood.pipeline.devices import device_name, find_devices, set_threads
-from gevrey_ood.pipeline.plan import Plan
+from gevrey_ood.config.compose import Composer
+from gevrey_ood.config.plan import Plan
+from gevrey_ood.training.devices import device_name, find_devices, threads
 
 PARTS = ("step", "profile", "eval", "scaling", "target", "sweep", "waits")
 TARGETS = {
@@ -34,9 +34,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results.json"))
     args = parser.parse_intermixed_args()
     os.environ["WANDB_MODE"] = "offline"
-    plan = Plan.of(Composer().compose("train", args.overrides))
+    plan = Plan.of(Composer.new().compose(args.overrides))
     device, few = find_devices(plan.trainer)[0], max(1, args.rounds // 3)
-    set_threads(plan.trainer, plan.model)
     parts = {
         "step": lambda: training.step_times(plan, device, args.steps, args.rounds),
         "profile": lambda: training.profile(plan, device, args.steps),
@@ -49,7 +48,8 @@ def main() -> None:
     machine = {"device": device_name(device), "cpus": os.cpu_count(), "torch": torch.__version__}
     results = {"setting": machine | {"platform": platform.platform(), "overrides": args.overrides}}
     for name in args.only or PARTS:
-        found = parts[name]()
+        with threads(plan.trainer, plan.model.gains_from_threads()):
+            found = parts[name]()
         print(json.dumps(found), flush=True)
         results |= found
         args.out.write_text(json.dumps(results, indent=2) + "\n")

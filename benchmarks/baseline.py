@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 from transformers import GPT2Config, GPT2Model
 
+from gevrey_ood.config.plan import Plan
 from gevrey_ood.models.backbone import NO_TOKENS, configure
-from gevrey_ood.pipeline.plan import Plan
 
 LEARNING_RATES = (1e-4, 3e-4, 1e-3, 3e-3)
 

@@ -8,16 +8,17 @@ import numpy as np
 import torch
 
 from benchmarks.timing import interleave, medians, ratio, seconds
+from gevrey_ood.config.compose import Config
+from gevrey_ood.config.plan import Plan
 from gevrey_ood.evaluation.losses import score
-from gevrey_ood.models.predictor import ModelPredictor
-from gevrey_ood.pipeline.compose import Config
-from gevrey_ood.pipeline.plan import Plan
-from gevrey_ood.pipeline.train import new_module
+from gevrey_ood.models import as_predictor
+from gevrey_ood.models.scalar_predictor import ScalarPredictor
 from gevrey_ood.tasks.batches import fresh_chains
+from gevrey_ood.workflow.train import new_module
 
 
-def _predictor(plan: Plan, device: torch.device) -> ModelPredictor:
-    return ModelPredictor(new_module(plan).model.to(device), plan.task.shape)
+def _predictor(plan: Plan, device: torch.device) -> ScalarPredictor:
+    return ScalarPredictor(new_module(plan).model.to(device), plan.task.shape)
 
 
 def eval_speedup(plan: Plan, device: torch.device, rounds: int) -> dict[str, Any]:
@@ -47,7 +48,8 @@ def scaling(plan: Plan, device: torch.device, rounds: int) -> dict[str, Any]:
 def _scaling(config: Config, device: torch.device, threads: int, rounds: int) -> dict[str, Any]:
     torch.set_num_threads(threads)
     plan = Plan.of(config)
-    predictors = {"model": _predictor(plan, device)} | plan.task.references()
+    references = {k: as_predictor(f, plan.task.shape) for k, f in plan.task.references().items()}
+    predictors = {"model": _predictor(plan, device)} | references
 
     def run(n: int) -> float:
         chains = fresh_chains(plan.task, plan.shift, 0, n)

@@ -1,5 +1,6 @@
 """How fast training is: the time to a loss, the time of a step, and where that goes."""
 
+import itertools
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -13,17 +14,18 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.baseline import LEARNING_RATES, Baseline
 from benchmarks.timing import interleave, medians, ratio, seconds
-from gevrey_ood.models.predictor import ModelPredictor
-from gevrey_ood.pipeline.plan import Plan
-from gevrey_ood.pipeline.train import new_module
+from gevrey_ood.config.plan import Plan
+from gevrey_ood.models.scalar_predictor import ScalarPredictor
 from gevrey_ood.reporting.spec import LoggerSpec
 from gevrey_ood.reporting.tracking import Tracker, track
 from gevrey_ood.tasks.batches import Batches
-from gevrey_ood.training import checkpoint
-from gevrey_ood.training.fit import fit, torch_settings
+from gevrey_ood.training.fit import fit
 from gevrey_ood.training.module import TeacherForcing
-from gevrey_ood.training.monitor import Monitor
+from gevrey_ood.training.optimizer import set_learning_rate
+from gevrey_ood.training.process_state import torch_settings
 from gevrey_ood.training.ranks import Rank
+from gevrey_ood.training.supervisor import Saving
+from gevrey_ood.workflow.train import new_module
 
 TARGET = 5e-4
 BUDGETS = (400, 500, 650, 800, 1000, 1300, 1600, 2000, 3000, 6000)
@@ -34,16 +36,17 @@ MATMUL_SIZE = 2048
 
 def _with(plan: Plan, steps: int, seed: int = 0) -> Plan:
     trainer = plan.trainer.model_copy(update={"max_steps": steps, "progress": False})
-    return replace(plan, trainer=trainer, top=plan.top.model_copy(update={"seed": seed}))
+    return replace(
+        plan, trainer=trainer, top_level=plan.top_level.model_copy(update={"seed": seed})
+    )
 
 
 def through_lightning(plan: Plan, device: torch.device, tracker: Tracker) -> TeacherForcing:
-    """A real training, with validation and checkpoints. Its `progress.seconds` is its time."""
+    """A real training, with validation and checkpoints. Its `state.seconds` is its time."""
     module = new_module(plan)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "last.ckpt"
-        monitor = Monitor(module, tracker.training, lambda: checkpoint.save(module, path))
-        fit(module, monitor, [device], Rank())
+        saving = Saving(Path(folder) / "last.ckpt")
+        fit(module, saving, [device], Rank(), {}, tracker.lightning_logger())
     return module
 
 
@@ -53,13 +56,15 @@ def bare_loop(plan: Plan, device: torch.device) -> Any:
     optimizer = module.configure_optimizers()
 
     def run() -> None:
+        blocks = Batches(plan.task, 0, spec.batch_size).blocks(0, spec.max_steps)
+        tensors = (torch.tensor(block, dtype=torch.float32, device=device) for block in blocks)
         with torch_settings(spec):
-            for block in Batches(plan.task, 0, spec.batch_size).blocks(0, spec.max_steps):
-                for batch in torch.tensor(block, dtype=torch.float32, device=device):
-                    optimizer.zero_grad()
-                    module.losses(batch)[0].backward()
-                    module.on_before_optimizer_step(optimizer)
-                    optimizer.step()
+            for step, batch in enumerate(itertools.chain.from_iterable(tensors)):
+                set_learning_rate(optimizer, plan.optim.factor(step, spec.max_steps))
+                optimizer.zero_grad()
+                module.losses(batch)[0].backward()
+                module.on_before_optimizer_step(optimizer)
+                optimizer.step()
 
     return run
 
@@ -84,10 +89,10 @@ def _our_time(plan: Plan, device: torch.device, chains: np.ndarray, seed: int) -
     """The shortest training that ends below the target; the schedule scales with its length."""
     for steps in BUDGETS:
         module = through_lightning(_with(plan, steps, seed), device, Tracker())
-        forced = ModelPredictor(module.model, plan.task.shape).teacher_forced(chains[:, :-1])
+        forced = ScalarPredictor(module.model, plan.task.shape).teacher_forced(chains[:, :-1])
         loss = ((forced - chains[:, 1:])[:, -plan.task.shape[1] :] ** 2).mean(axis=0).max()
         if loss <= TARGET:
-            return {"steps": steps, "seconds": module.progress.seconds, "loss": loss}
+            return {"steps": steps, "seconds": module.state.seconds, "loss": loss}
     raise SystemExit(f"this recipe does not reach {TARGET} in {BUDGETS[-1]} steps")
 
 
@@ -106,10 +111,11 @@ def step_times(plan: Plan, device: torch.device, steps: int, rounds: int) -> dic
     plan = _with(plan, steps)
     baseline, bare = Baseline(plan, device, 1e-3, 10**6), bare_loop(plan, device)
     matrix = torch.randn(MATMUL_SIZE, MATMUL_SIZE, device=device)
-    with tempfile.TemporaryDirectory() as out, track(LoggerSpec(mode="offline"), Path(out)) as log:
+    offline = LoggerSpec(mode="offline")
+    with tempfile.TemporaryDirectory() as out, track(offline, Path(out), None) as log:
         timers = {
             "baseline": lambda: seconds(lambda: baseline.fit(steps), device) / steps,
-            "lightning": lambda: through_lightning(plan, device, log).progress.seconds / steps,
+            "lightning": lambda: through_lightning(plan, device, log).state.seconds / steps,
             "bare": lambda: seconds(bare, device) / steps,
             "matmul": lambda: seconds(lambda: [matrix @ matrix for _ in range(4)], device) / 4,
         }

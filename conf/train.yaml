@@ -1,5 +1,6 @@
 # One training and its evaluation. docs/configuration.md describes every key.
 defaults:
+  - out
   - _self_
   - shift: none # each task names its own default
   - task: cot
@@ -7,13 +8,13 @@ defaults:
   - optim: muon
   - trainer: auto
   - logger: wandb
+  - callbacks: none
 
 alpha: 0.25
 beta: 1.5
 k: 3
 seed: 0
 split_seed: ${seed}
-out: runs
 retrain: false
 
 trainer:
@@ -26,6 +27,7 @@ trainer:
   log_every: 100
   checkpoint_seconds: 5
   progress: true
+  options: null
 
 eval:
   n: 2048
@@ -39,3 +41,8 @@ eval:
   segments: 32
   max_degree: 512
   figures: true
+
+hydra:
+  help:
+    header: |
+      Train a model, or reuse a stored one, and evaluate it, such as: task=cot shift=scale beta=1.5

@@ -3,38 +3,62 @@
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from gevrey_ood.config.build import build
+from gevrey_ood.config.compose import Composer
+from gevrey_ood.config.overrides import tidy
+from gevrey_ood.config.plan import Plan
+from gevrey_ood.config.search_path import config_folder
+from gevrey_ood.config.stored import stored_task
 from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation import tables
 from gevrey_ood.evaluation.results import Evaluation, origin_of
 from gevrey_ood.evaluation.spec import EvalSpec
-from gevrey_ood.pipeline.build import Built, build
-from gevrey_ood.pipeline.compose import Composer
-from gevrey_ood.pipeline.stored import stored_task
+from gevrey_ood.models import Predictor, as_predictor
 from gevrey_ood.reporting import run_figures, style
 from gevrey_ood.reporting.summary import under_shift
 from gevrey_ood.runs.provenance import outside_code
 from gevrey_ood.runs.run import Run
 from gevrey_ood.tasks import NextStep, Shift, Task, check_task
+from gevrey_ood.workflow.checks import check, warn
+from gevrey_ood.workflow.job import Invocation, Job
+from gevrey_ood.workflow.load import load_predictor
 
-if TYPE_CHECKING:
-    from gevrey_ood.pipeline.load import TrainedModel
+Made = TypeVar("Made", Task, Shift)
 
 
-def load_run(path: str | Path, device: str = "cpu") -> "TrainedModel":
+def train(*overrides: str, config_dir: str | Path | None = None, device: str = "cpu") -> Predictor:
+    """Do what `python train.py` does with these overrides, and return `load_run` of its run.
+
+    `config_dir` is `--config-dir`. `device` is where the returned predictor computes; the
+    `trainer` group says where it trains. Messages go to the `gevrey_ood` logger.
+    """
+    if not all(isinstance(override, str) for override in overrides):
+        raise UserError('overrides are separate strings, as in train("task=cot", "seed=1")')
+    composer = Composer.new(folders=[config_folder(config_dir)] if config_dir else [])
+    plan = Plan.of(composer.compose(tidy(overrides, lists=False)))
+    job = Job(plan, plan.shifts)
+    check([job])
+    warn([job], [plan])
+    from gevrey_ood.workflow.run import run_job
+
+    run_job(job, Invocation())
+    with plan.run.lock():  # a DDP rank above 0 waits here until rank 0 has stored the model
+        return load_predictor(plan.run, plan.task, device)
+
+
+def load_run(path: str | Path, device: str = "cpu") -> Predictor:
     """A finished run as a predictor: (n, D + h - 1) → step h, (n,). `.task` is what it learnt."""
-    from gevrey_ood.pipeline.load import TrainedModel
-
     run = Run.open(path)
     task = stored_task(run)
     for note in run.changed_code(outside_code(task)):
         warnings.warn(note, stacklevel=2)
-    return TrainedModel(run, task, device)
+    return load_predictor(run, task, device)
 
 
 def make_task(name: str, **settings: Any) -> Task:
@@ -47,9 +71,9 @@ def make_shift(name: str, **settings: Any) -> Shift:
     return _make(Shift, name, settings)
 
 
-def _make(kind: type[Built], name: str, settings: dict[str, Any]) -> Built:
+def _make(kind: type[Made], name: str, settings: dict[str, Any]) -> Made:
     group = kind.__name__.lower()
-    values = Composer().compose("train", [f"{group}={name}"]).values
+    values = Composer.new().compose([f"{group}={name}"]).values
     return build(kind, values | {group: values[group] | _plain(settings)})
 
 
@@ -76,16 +100,15 @@ def evaluate(
     """
     shifts = [shifts] if isinstance(shifts, Shift) else list(shifts)
     check_task(task, shifts)
-    learnt = getattr(predictor, "task", task)
-    if isinstance(learnt, Task) and learnt.shape != task.shape:
-        raise UserError(f"task has shape {task.shape}, but the predictor learnt {learnt.shape}")
-    defaults = Composer().compose("train").values["eval"]
+    name = getattr(predictor, "__name__", type(predictor).__name__)
+    model = as_predictor(predictor, task.shape)
+    if model.shape != task.shape:
+        raise UserError(f"task has shape {task.shape}, but the predictor learnt {model.shape}")
+    defaults = Composer.new().compose().values["eval"]
     spec = EvalSpec.parse(defaults | {"by_demo": False} | _plain(settings))
-    own = getattr(
-        predictor, "origin", {"model": getattr(predictor, "__name__", type(predictor).__name__)}
-    )
-    seed = own.get("seed", 0) if seed is None else seed
-    return Evaluation(predictor, task, spec, seed, own | origin_of(task, seed)).run(shifts)[0]
+    seed = model.seed if seed is None else seed
+    origin = (model.origin or {"model": name}) | origin_of(task, seed)
+    return Evaluation(model, task, spec, seed, origin).run(shifts)[0]
 
 
 def plot(

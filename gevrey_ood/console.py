@@ -17,10 +17,23 @@ class _Handler(logging.Handler):
 @contextmanager
 def messages(quiet: bool = False) -> Iterator[None]:
     """Show the package's log. With `quiet`, only its warnings."""
-    log = logging.getLogger("gevrey_ood")
+    with _shown("gevrey_ood", logging.WARNING if quiet else logging.INFO):
+        yield
+
+
+@contextmanager
+def plugin_messages(quiet: bool = False) -> Iterator[None]:
+    """Show the log of Hydra's plugins, where a sweeper reports its best trial."""
+    with _shown("hydra_plugins", logging.WARNING if quiet else logging.INFO):
+        yield
+
+
+@contextmanager
+def _shown(name: str, least: int) -> Iterator[None]:
+    log = logging.getLogger(name)
     handlers, level, propagate = log.handlers, log.level, log.propagate
     log.handlers, log.propagate = [_Handler()], False
-    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    log.setLevel(least)
     try:
         yield
     finally:

@@ -1,5 +1,6 @@
 """Typed, immutable settings, and the hashes that name them."""
 
+import difflib
 import hashlib
 import json
 from collections.abc import Mapping
@@ -34,8 +35,11 @@ def _explain(cls: type[Settings], error: ValidationError, group: str, bare: tupl
     if first["type"] == "missing":
         return f"{key} is required"
     if first["type"] == "extra_forbidden":
+        prefix = key.removesuffix(field)
+        close = difflib.get_close_matches(field, cls.model_fields, 1, 0.8)
+        hint = f"; did you mean {prefix}{close[0]}?" if close else ""
         allowed = f"; allowed: {', '.join(cls.model_fields)}" if "." not in field else ""
-        reason = f"unknown key{allowed}"
+        reason = f"unknown key{hint or allowed}"
     return f"{key}={str(first['input'])[:80]}: {reason}"
 
 
@@ -53,6 +57,13 @@ def _canonical(value: Any) -> Any:
     if isinstance(value, float) and value.is_integer():
         return int(value)  # 1.0 as 1, and -0.0 as 0
     return value
+
+
+def keeping_nulls(value: Any) -> Any:
+    """Another library's arguments, for `digest`. To that library, None and absent may differ."""
+    if isinstance(value, Mapping):
+        return {key: keeping_nulls(item) for key, item in value.items()}
+    return "<null>" if value is None else value
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -4,6 +4,7 @@ import os
 import struct
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +34,15 @@ def only_run(out="runs"):
     return run
 
 
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(textwrap.dedent(text))
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def meta(run):
     return json.loads((run / "meta.json").read_text())
 
@@ -49,10 +59,10 @@ def table(folder, name="results", **where):
 
 
 def plan_of(*overrides):
-    from gevrey_ood.pipeline.compose import Composer
-    from gevrey_ood.pipeline.plan import Plan
+    from gevrey_ood.config.compose import Composer
+    from gevrey_ood.config.plan import Plan
 
-    return Plan.of(Composer().compose("train", overrides))
+    return Plan.of(Composer.new().compose(overrides))
 
 
 def script(name, *arguments, status=0, before=()):
@@ -78,7 +88,7 @@ def _main(folder, arguments, prepare):
 def start(*arguments, prepare=None):
     """A command in a real process, forked from a server that has done the slow imports."""
     context = multiprocessing.get_context("forkserver")
-    slow = ["pipeline.train", "pipeline.execute", "cli"]
+    slow = ["workflow.train", "workflow.run", "cli"]
     gpt2 = "transformers.models.gpt2.modeling_gpt2"
     context.set_forkserver_preload([*(f"gevrey_ood.{name}" for name in slow), gpt2, "ot"])
     process = context.Process(target=_main, args=(Path.cwd(), list(arguments), prepare))

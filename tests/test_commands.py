@@ -4,7 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gevrey_ood.evaluation.tables import KEYS
+from gevrey_ood.evaluation.columns import KEYS
 from tests.helpers import SMALL, TINY, all_runs, meta, only_run, plan_of, script, table, weights
 
 IMPORT_LOG = ("-X", "importtime")
@@ -21,7 +21,7 @@ def test_train_script_stores_a_whole_run():
         "results.csv", "by_demo.csv", "smoothness.csv",
         *(f"{name}.{suffix}" for name in figures for suffix in ("png", "pdf")),
     }  # fmt: skip
-    assert meta(run).items() >= {"format": 1, "status": "finished", "world_size": 1}.items()
+    assert meta(run).items() >= {"format": 2, "status": "finished", "world_size": 1}.items()
     assert meta(run)["split"] == {"kept": 51, "held_out": 13}
     assert list(table(run, "train")["step"]) == [4, 8, 12]
     assert len(table(run)) == (2 + 13) * 4 * 2 * 2  # shifts, predictors, modes, steps
@@ -44,7 +44,7 @@ def test_evaluate_script_needs_the_path_alone_and_no_lightning(run):
 )
 def test_help_and_errors_come_before_the_slow_imports(name, argument, status):
     result = script(name, argument, status=status, before=IMPORT_LOG)
-    assert status or "model    gpt2, large" in result.out.replace("       ", "    ")
+    assert status or "model: gpt2, large" in result.out
     loaded = {line.split("|")[-1].strip() for line in result.err.splitlines()}
     assert "hydra" in loaded
     assert not loaded & {"torch", "pandas", "matplotlib"}
@@ -216,10 +216,10 @@ def test_list_shows_status_and_what_differs(cli, run):
 
 
 def test_a_newer_format_is_refused_by_name(cli, run):
-    (run / "meta.json").write_text('{"format": 2}')
+    (run / "meta.json").write_text('{"format": 3}')
     for command in (["train", *TINY], ["evaluate", f"run={run}"]):
-        assert f"{run} has format 2" in cli(*command, status=1).err
-    assert "format 2" in cli("list").out
+        assert f"{run} has format 3" in cli(*command, status=1).err
+    assert "format 3" in cli("list").out
 
 
 PINNED = {

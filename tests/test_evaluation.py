@@ -6,6 +6,7 @@ from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation import distances
 from gevrey_ood.evaluation.losses import score
 from gevrey_ood.evaluation.results import Evaluation
+from gevrey_ood.models import as_predictor
 from gevrey_ood.reporting.terminal import results_table
 from gevrey_ood.tasks import ChainOfThought, MeanSquare, Permute, Range, Scale
 from gevrey_ood.theory import paper_curve
@@ -113,7 +114,7 @@ def test_the_memorisers_losses(beta, losses):
 
 def test_losses_and_their_errors_over_uneven_chunks():
     chains = MeanSquare().sample(np.random.default_rng(0), 1000)
-    rows, _ = score(MeanSquare(), {"model": zero}, np.split(chains, [1, 300]))
+    rows, _ = score(MeanSquare(), {"model": as_predictor(zero, (4, 2))}, np.split(chains, [1, 300]))
     squares = chains[:, 5] ** 2
     assert (rows[1]["n"], rows[1]["step"]) == (1000, 2)
     assert rows[1]["mse"] == pytest.approx(squares.mean())
@@ -144,7 +145,9 @@ def saturating(seen):
 
 
 def bounded(task, shift):
-    rows = Evaluation(saturating, task, plan_of().eval, 0, {}).run([shift])[0]
+    rows = Evaluation(as_predictor(saturating, task.shape), task, plan_of().eval, 0, {}).run(
+        [shift]
+    )[0]
     return rows, free(rows[rows["shift_type"] == "range"])
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import gevrey_ood
-from gevrey_ood.pipeline.compose import GROUPS, Composer
+from gevrey_ood.config.compose import Composer
+from gevrey_ood.config.overrides import GROUPS
 from gevrey_ood.settings import flatten
 from tests.helpers import ROOT, SMALL, all_runs, table
 
@@ -57,14 +58,14 @@ def test_the_api_gives_a_stored_runs_own_numbers(run):
 
 
 def test_every_config_key_and_column_is_documented():
-    from gevrey_ood.evaluation.tables import COLUMNS
+    from gevrey_ood.evaluation.columns import TABLES
 
-    composer, text = Composer(), "".join(path.read_text() for path in DOCS.glob("*.md"))
-    keys = {key for columns in COLUMNS.values() for key in columns if not key.endswith("_se")}
-    keys |= {key for name in ("sweep", "export") for key in composer.compose(name).values}
+    composer, text = Composer.new(), "".join(path.read_text() for path in DOCS.glob("*.md"))
+    keys = {c.name for columns in TABLES.values() for c in columns if not c.name.endswith("_se")}
+    keys |= {key for name in ("sweep", "export") for key in Composer.new(name).compose().values}
     for group in GROUPS:
         for option in composer.options(group):
-            keys |= {option, *flatten(composer.compose("train", [f"{group}={option}"]).values)}
+            keys |= {option, *flatten(composer.compose([f"{group}={option}"]).values)}
     named = {word for span in re.findall(r"`([^`\n]+)`", text) for word in re.split(r"[= ]", span)}
-    hidden = ("_target_", "model.options.", "shift.paper.")
+    hidden = ("_target_", "model.options.", "shift.paper.", "callbacks.")
     assert not {key for key in keys - named if not any(part in key for part in hidden)}

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from gevrey_ood import make_task
+from gevrey_ood.datafiles.formats import MAX_BYTES
 from gevrey_ood.errors import UserError
 from gevrey_ood.tasks import FileShift
-from gevrey_ood.tasks.formats import MAX_BYTES
 from tests.helpers import SMALL, only_run, table
 
 ROWS = [[1.25, -3.1, 0.4], [7.0, 0.003, 9.5], [2.5, 1200.75, -6.0]]

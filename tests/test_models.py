@@ -6,9 +6,9 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from gevrey_ood import load_run
-from gevrey_ood.models.predictor import ModelPredictor
-from gevrey_ood.pipeline.train import new_module
+from gevrey_ood.models.scalar_predictor import ScalarPredictor
 from gevrey_ood.training.optimizer import make_optimizer
+from gevrey_ood.workflow.train import new_module
 from tests.helpers import SMALL, TINY, only_run, plan_of, table
 
 BACKBONES = [["model=gpt2"], ["model=llama"], ["model=moe"], ["model.backbone=gpt_neox"]]
@@ -17,7 +17,7 @@ BACKBONES = [["model=gpt2"], ["model=llama"], ["model=moe"], ["model.backbone=gp
 def untrained(*overrides):
     plan = plan_of("task.n_demos=3", "task.n_steps=3", *overrides)
     chains = plan.task.sample(np.random.default_rng(0), 6)
-    return ModelPredictor(new_module(plan).model, plan.task.shape), chains
+    return ScalarPredictor(new_module(plan).model, plan.task.shape), chains
 
 
 @pytest.mark.parametrize("overrides", [*BACKBONES, ["model=paper_mean_square"]])

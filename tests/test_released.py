@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import gevrey_ood as go
-from tests.helpers import SMALL, all_runs, meta, only_run, plan_of, table, weights
+from tests.helpers import SMALL, all_runs, files, meta, only_run, plan_of, table, weights
 
 RELEASED = Path(__file__).with_name("released") / "format1"
 NAMES = json.loads((RELEASED / "names.json").read_text())
@@ -22,10 +22,6 @@ KEY = ["run", "shift_id", "predictor", "mode", "step", "n"]
 @pytest.fixture(autouse=True)
 def stored(in_a_temporary_folder, tmp_path):
     shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
-
-
-def files(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def assert_holds(after, before):

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from gevrey_ood.evaluation.tables import KEYS
-from gevrey_ood.pipeline.compose import Composer
-from gevrey_ood.pipeline.experiment import plan_sweep
-from gevrey_ood.pipeline.job import Launch
-from gevrey_ood.pipeline.worker import Worker
+from gevrey_ood.config.compose import Composer
+from gevrey_ood.evaluation.columns import KEYS
+from gevrey_ood.sweeps.experiment import plan_sweep
+from gevrey_ood.sweeps.worker import Worker
+from gevrey_ood.workflow.job import Invocation
 from tests.helpers import SMALL, TINY, all_runs, as_dict, meta, of_kind, script, table, wandb_runs
 
 BASIC = "hydra/launcher=basic"
@@ -17,7 +17,7 @@ QUICK = [*TINY, "eval.smoothness=false"]
 
 
 def planned(*overrides):
-    return plan_sweep(Composer(), overrides)
+    return plan_sweep(Composer.new("sweep"), overrides)
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_ddp_inside_a_sweep_skips_a_finished_job(cli, run):
 
 
 def test_jobs_share_out_the_gpus(tmp_path):
-    worker = Worker(tmp_path, Launch(), os.getpid(), gpu_slots=2)
+    worker = Worker(tmp_path, Invocation(), os.getpid(), gpu_slots=2)
     with worker.gpu_slot() as a:
         with worker.gpu_slot() as b, worker.gpu_slot() as c:
             assert (a, b, c) == (0, 1, 0)

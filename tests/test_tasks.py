@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from gevrey_ood import check_task, make_shift, make_task
 from gevrey_ood.errors import UserError
+from gevrey_ood.models import as_predictor
 from gevrey_ood.tasks import ChainOfThought, MeanSquare, NoShift, Permute, Range, Scale
 from gevrey_ood.tasks.batches import Batches, fresh_chains
 from gevrey_ood.tasks.streams import Stream, generator
@@ -120,14 +121,10 @@ def test_streams_never_overlap():
     ],
 )
 def test_each_lipschitz_constant_bounds_the_gradient_and_is_nearly_reached(task, shift):
-    from gevrey_ood.evaluation.losses import rollout
-
-    (length, steps), solver = task.shape, task.references()["solver"]
+    length = task.shape[0]
+    rollout = as_predictor(task.references()["solver"], task.shape).rollout
     x = np.concatenate([task.sample(rng(), 1000), shift.sample(task, rng(), 1000)])[:, :length]
-    gradient = [
-        (rollout(solver, x + move, steps) - rollout(solver, x, steps)) / 1e-7
-        for move in 1e-7 * np.eye(length)
-    ]
+    gradient = [(rollout(x + move) - rollout(x)) / 1e-7 for move in 1e-7 * np.eye(length)]
     largest, constants = np.linalg.norm(gradient, axis=0).max(axis=0), task.lipschitz(shift)
     assert (largest <= np.array(constants) * (1 + 1e-5)).all()
     assert (largest >= 0.4 * np.array(constants)).all()

@@ -19,7 +19,7 @@ claims:
       each: true
       table: smoothness
       left: { column: share_not_shown, lower: share_not_gevrey }
-      right: { value: 0.1 }
+      right: { value: rough_share }
       by: [series, step]
   - claim: Llama is Gevrey (on nine segments in ten)
     where: { model: llama }

@@ -91,7 +91,7 @@ claims:
     each: true
     table: smoothness
     left: { column: share_not_shown, lower: share_not_gevrey }
-    right: { value: 0.1 }
+    right: { value: rough_share }
     by: [task, series, step]
   - claim: bound_repaired holds
     rule: below

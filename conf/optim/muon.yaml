@@ -9,3 +9,4 @@ warmup: 0.02
 schedule: polynomial
 decay: 0.7
 power: 1
+optimizer: null # such as {_target_: torch.optim.RMSprop}

@@ -1,1 +1,1 @@
-"""Predictor × shift → rows. Only `spec` can be imported without pandas."""
+"""Predictor × shift → rows. Only `spec` and `columns` can be imported without pandas."""

@@ -1,12 +1,13 @@
 """The two bounds of a predictor under a shift, at each step."""
 
-from gevrey_ood.evaluation.losses import Row, rollout
-from gevrey_ood.tasks import Array, NextStep
+from gevrey_ood.evaluation.losses import Row
+from gevrey_ood.models import Predictor
+from gevrey_ood.tasks import Array
 from gevrey_ood.theory import repaired_bound, residual_bound
 
 
 def step_bounds(
-    predictor: NextStep,
+    predictor: Predictor,
     source: Array,
     target: Array,
     eps: list[float],
@@ -16,7 +17,7 @@ def step_bounds(
     """Bounds on the autoregressive loss, from coupled chains (n, D + H) and losses `eps` (H,)."""
     steps = len(eps)
     x, y = source[:, :-steps], target[:, :-steps]
-    f_x, f_y = rollout(predictor, x, steps), rollout(predictor, y, steps)
+    f_x, f_y = predictor.rollout(x), predictor.rollout(y)
     r_x, r_y = f_x - source[:, -steps:], f_y - target[:, -steps:]
     rows = []
     for h in range(steps):

@@ -8,36 +8,10 @@ from typing import Any
 import numpy as np
 
 from gevrey_ood.errors import UserError
-from gevrey_ood.tasks import Array, NextStep, Task
-from gevrey_ood.theory.arrays import finite
+from gevrey_ood.models import Predictor
+from gevrey_ood.tasks import Array, Task
 
 Row = dict[str, Any]
-
-
-def rollout(predictor: NextStep, prompts: Array, steps: int) -> Array:
-    """Prompts (n, D) to steps (n, H), each from the predictor's own earlier ones."""
-    if hasattr(predictor, "rollout"):
-        return predictor.rollout(prompts)
-    seen = prompts
-    for _ in range(steps):
-        seen = np.column_stack([seen, _call(predictor, seen)])
-    return seen[:, -steps:]
-
-
-def _call(predictor: NextStep, seen: Array) -> Array:
-    out = finite("the result of predictor", predictor(seen.copy()), 1)
-    if len(out) != len(seen):
-        raise ValueError(f"predictor returned {len(out)} values for {len(seen)} prompts")
-    return out
-
-
-def both_modes(predictor: NextStep, chains: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
-    """Teacher-forced predictions of the last H or more tokens, and the rollout (n, H)."""
-    if hasattr(predictor, "both_modes"):
-        return predictor.both_modes(chains)
-    free = rollout(predictor, chains[:, : shape[0]], shape[1])
-    later = [_call(predictor, chains[:, :end]) for end in range(shape[0] + 1, sum(shape))]
-    return np.column_stack([free[:, 0], *later]), free
 
 
 class _Losses:
@@ -67,7 +41,7 @@ class _Losses:
 
 
 def score(
-    task: Task, predictors: Mapping[str, NextStep], chunks: Iterable[Array], by_demo: bool = False
+    task: Task, predictors: Mapping[str, Predictor], chunks: Iterable[Array], by_demo: bool = False
 ) -> tuple[list[Row], list[Row]]:
     """Rows of loss by (predictor, mode, step), and the model's by (demonstrations seen, step)."""
     steps = task.shape[1]
@@ -75,10 +49,10 @@ def score(
     demos: dict[int, _Losses] = defaultdict(_Losses)
     for chains in chunks:
         for name, predictor in predictors.items():
-            forced, free = both_modes(predictor, chains, task.shape)
+            forced, free = predictor.both_modes(chains)
             losses[name, "teacher_forced"].add(forced[:, -steps:] - chains[:, -steps:])
             losses[name, "autoregressive"].add(free - chains[:, -steps:])
-            if by_demo and name == "model" and hasattr(predictor, "teacher_forced"):
+            if by_demo and name == "model" and predictor.reads_any_length:
                 for count, errors in _errors_by_demo(task, predictor, chains, forced).items():
                     demos[count].add(errors)
     return (
@@ -91,7 +65,7 @@ def score(
     )
 
 
-def _errors_by_demo(task: Task, model: Any, chains: Array, forced: Array) -> dict[int, Array]:
+def _errors_by_demo(task: Task, model: Predictor, chains: Array, forced: Array) -> dict[int, Array]:
     positions = task.demos()
     if positions is None:
         return {}

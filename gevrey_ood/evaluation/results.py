@@ -8,10 +8,12 @@ from pathlib import Path
 import pandas as pd
 
 from gevrey_ood.evaluation import distances, tables
+from gevrey_ood.evaluation.adaptive import Searches
 from gevrey_ood.evaluation.bounds import step_bounds
 from gevrey_ood.evaluation.losses import Row, score
 from gevrey_ood.evaluation.spec import EvalSpec
-from gevrey_ood.tasks import Array, NextStep, NoShift, Shift, Task
+from gevrey_ood.models import Predictor, as_predictor
+from gevrey_ood.tasks import AdaptiveShift, Array, NoShift, Shift, Task
 from gevrey_ood.tasks.batches import fresh_chains
 from gevrey_ood.tasks.streams import Stream, generator
 from gevrey_ood.theory import paper_curve
@@ -44,12 +46,15 @@ def origin_of(task: Task, seed: int) -> Row:
 class Evaluation:
     """Collects the rows of one predictor. `origin` holds the columns that they all share."""
 
-    predictor: NextStep
+    predictor: Predictor
     task: Task
     spec: EvalSpec
     seed: int
     origin: Row
-    cache: Path | None = None
+    shared_folder: Path | None = None
+    """Where distances that hold for any predictor are kept."""
+    own_folder: Path | None = None
+    """Where this predictor's adaptive shifts and their distances are kept."""
     _results: list[Row] = field(default_factory=list)
     _by_demo: list[Row] = field(default_factory=list)
     _said: set[str] = field(default_factory=set)
@@ -59,14 +64,17 @@ class Evaluation:
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The `results` and `by_demo` tables: in distribution, and under each shift."""
         references = self.task.references() if self.spec.references else {}
-        self._predictors = {"model": self.predictor} | references
+        self._predictors = {"model": self.predictor} | {
+            name: as_predictor(reference, self.task.shape) for name, reference in references.items()
+        }
+        searches = Searches(self.predictor, self.task, self.seed, self.own_folder)
         if trained_on is not None:
             self._score(TRAIN | {"eval_id": self.spec.results_id(self.task, NoShift())}, trained_on)
         fresh = self._score_shift(NoShift(), NO_DISTANCE if self.spec.distance else {})
         eps = [row["mse"] for row in fresh if row["mode"] == "autoregressive"]
         for shift in {shift.id: shift for shift in shifts}.values():
             if not isinstance(shift, NoShift):
-                self._add(shift, eps)
+                self._add(searches.bind(shift), eps)
         return tables.frame("results", self._results), tables.frame("by_demo", self._by_demo)
 
     def _score(self, columns: Row, chunks: Iterable[Array]) -> list[Row]:
@@ -85,7 +93,8 @@ class Evaluation:
     def _add(self, shift: Shift, eps: list[float]) -> None:
         task, spec, distance = self.task, self.spec, dict[str, float]()
         if spec.distance:
-            pairs, distance = distances.measure(task, shift, spec.distance_pairs, self.cache)
+            cache = self.own_folder if isinstance(shift, AdaptiveShift) else self.shared_folder
+            pairs, distance = distances.measure(task, shift, spec.distance_pairs, cache)
         rows = self._score_shift(shift, distance)
         for row in rows:
             if row["w1_paper"] is not None and (curve := shift.paper_curve(task, row["step"])):

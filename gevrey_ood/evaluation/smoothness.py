@@ -9,7 +9,7 @@ from gevrey_ood.evaluation.losses import Row
 from gevrey_ood.evaluation.pairs import Pairs
 from gevrey_ood.evaluation.results import describe
 from gevrey_ood.evaluation.spec import EvalSpec
-from gevrey_ood.models.predictor import ModelPredictor
+from gevrey_ood.models import Predictor
 from gevrey_ood.tasks import NoShift, Shift, Task
 from gevrey_ood.tasks.streams import Stream, generator
 from gevrey_ood.theory import Fit, Smoothness, gevrey_order_along
@@ -18,10 +18,10 @@ QUICKLY = 33  # coefficients
 
 
 def measure_smoothness(
-    model: ModelPredictor, task: Task, shift: Shift, spec: EvalSpec, seed: int, origin: Row
+    model: Predictor, task: Task, shift: Shift, spec: EvalSpec
 ) -> tuple[pd.DataFrame, list[Smoothness]]:
     """The `smoothness` table, and each step's fits, along segments between coupled prompts."""
-    rng = generator(seed, Stream.SEGMENTS)
+    rng = generator(model.seed, Stream.SEGMENTS)
     if isinstance(shift, NoShift):  # its coupled prompts are equal, so take unrelated ones
         x, y = task.sample(rng, spec.segments), task.sample(rng, spec.segments)
     else:
@@ -31,9 +31,8 @@ def measure_smoothness(
         model.double().rollout, x[:, :length], y[:, :length], spec.max_degree
     )
     verdict, order = model.predicted_smoothness()
-    common = (
-        origin | describe(task, shift) | {"predicted_verdict": verdict, "predicted_order": order}
-    )
+    common = (model.origin or {}) | describe(task, shift)
+    common |= {"predicted_verdict": verdict, "predicted_order": order}
     common["eval_id"] = spec.smoothness_id(task, shift)
     rows = [common | {"step": h} | _row(step) for h, step in enumerate(steps, 1)]
     return tables.frame("smoothness", rows), steps

@@ -1,1 +1,15 @@
-"""Scalar tokens around a `transformers` decoder. Only `spec` can be imported without torch."""
+"""Models, and the predictors that they give. Importing this package does not import torch."""
+
+from gevrey_ood.models.base import Model, Network, TrainableModel
+from gevrey_ood.models.decoder import Decoder
+from gevrey_ood.models.predictor import FunctionPredictor, Predictor, as_predictor
+
+__all__ = [
+    "Decoder",
+    "FunctionPredictor",
+    "Model",
+    "Network",
+    "Predictor",
+    "TrainableModel",
+    "as_predictor",
+]

@@ -1,6 +1,8 @@
 """Configure and build any causal `transformers` decoder, without its vocabulary."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -8,9 +10,9 @@ import transformers
 from torch import nn
 from transformers import AutoConfig, AutoModel
 
-from gevrey_ood.errors import UserError
+from gevrey_ood.errors import UserError, one_line
+from gevrey_ood.models.decoder_settings import DecoderSettings
 from gevrey_ood.models.hub import fetch
-from gevrey_ood.models.spec import ModelSpec
 
 ACTIVATION_KEYS = ("activation_function", "hidden_act", "hidden_activation", "activation")
 MLP_KEYS = ("n_inner", "intermediate_size", "ffn_dim", "ffn_hidden_size")
@@ -20,11 +22,23 @@ ANALYTIC = {"gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "silu", "swish
 KINKED = {"relu", "relu2", "relu6", "leaky_relu"}
 NO_TOKENS = {"vocab_size": 1, "bos_token_id": None, "eos_token_id": None, "pad_token_id": None}
 
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back the notices of `transformers`, which are about the vocabulary that we replace."""
+    logging = transformers.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
 
 
-def configure(spec: ModelSpec, length: int) -> Any:
+def configure(spec: DecoderSettings, length: int) -> Any:
     """The backbone's config for sequences of `length` tokens."""
     config = _pretrained(spec, length) if spec.pretrained else _from_sizes(spec, length)
     known = config.to_dict()
@@ -37,13 +51,11 @@ def configure(spec: ModelSpec, length: int) -> Any:
         try:
             setattr(config, key, value)
         except Exception as error:  # each config validates in its own way
-            raise UserError(
-                f"model.options.{key}={value}: {' '.join(str(error).split())}"
-            ) from None
+            raise UserError(f"model.options.{key}={value}: {one_line(error)}") from None
     return config
 
 
-def _from_sizes(spec: ModelSpec, length: int) -> Any:
+def _from_sizes(spec: DecoderSettings, length: int) -> Any:
     assert spec.width and spec.heads and spec.mlp_ratio
     try:
         default = AutoConfig.for_model(spec.backbone)
@@ -69,10 +81,10 @@ def _from_sizes(spec: ModelSpec, length: int) -> Any:
     try:
         return type(default)(**{key: value for key, value in sizes.items() if key in known})
     except Exception as error:
-        raise UserError(f"model.backbone={spec.backbone}: {' '.join(str(error).split())}") from None
+        raise UserError(f"model.backbone={spec.backbone}: {one_line(error)}") from None
 
 
-def _pretrained(spec: ModelSpec, length: int) -> Any:
+def _pretrained(spec: DecoderSettings, length: int) -> Any:
     assert spec.pretrained
     folder = fetch(spec.pretrained)
     if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):

@@ -1,117 +1,84 @@
-"""A trained model as a predictor on NumPy arrays."""
+"""What evaluation asks of a predictor. All arrays are float64, in the task's units."""
 
-import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import nullcontext
-from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
-from gevrey_ood.models.backbone import predicted_smoothness
-from gevrey_ood.models.float64 import Float64
-from gevrey_ood.models.scalar import ScalarTransformer
-
-Array = NDArray[np.float64]
-# Tokens a pass. On a CPU small passes stay in the cache and spare the allocator.
-TOKENS = {"cpu": 4096}
-ACCELERATOR_TOKENS = 65_536
+from gevrey_ood.theory.arrays import Array, finite
 
 
-class ModelPredictor:
-    """Call it with prompts followed by h - 1 steps, (n, D + h - 1), to get step h, (n,)."""
+class Predictor(ABC):
+    """Predicts the H steps that follow a prompt of D numbers; `shape` is (D, H).
 
-    def __init__(self, model: ScalarTransformer, shape: tuple[int, int]) -> None:
-        self.model = model.eval()
+    Only `__call__` is required. The other methods are built from it, and a subclass overrides
+    them to be faster or to tell more.
+    """
+
+    task: Any = None
+    """For a stored run, the task that it learnt."""
+    path: Path | None = None
+    """For a stored run, its folder."""
+    seed: int = 0
+    origin: dict[str, Any] | None = None
+    """For a stored run, the columns that name it in a table of results."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
         self.shape = shape
 
-    def __call__(self, seen: Any) -> Array:
-        widths = range(self.shape[0], sum(self.shape))
-        return self._map(lambda tokens: self.model.predict(tokens)[:, -1], "seen", seen, widths)
+    @abstractmethod
+    def __call__(self, seen: Array) -> Array:
+        """Prompts followed by h - 1 steps, (n, D + h - 1), to step h, (n,)."""
 
-    def rollout(self, prompts: Any) -> Array:
-        """Prompts (n, D) to the H steps (n, H), each from the model's own earlier ones."""
-        return self._map(self._rollout, "prompts", prompts, range(self.shape[0], self.shape[0] + 1))
+    def rollout(self, prompts: Array) -> Array:
+        """Prompts (n, D) to the H steps (n, H), each from the predictor's own earlier ones."""
+        seen = prompts
+        for _ in range(self.shape[1]):
+            seen = np.column_stack([seen, self(seen)])
+        return seen[:, self.shape[0] :]
 
-    def teacher_forced(self, tokens: Any) -> Array:
-        """(n, T) → (n, T): entry t predicts token t + 1 from the true tokens 0..t."""
-        return self._map(self.model.predict, "tokens", tokens, range(1, sum(self.shape)))
+    def both_modes(self, chains: Array) -> tuple[Array, Array]:
+        """For chains (n, D + H): teacher-forced predictions, and the rollout (n, H).
 
-    def both_modes(self, chains: Any) -> tuple[Array, Array]:
-        """For chains (n, D + H): `teacher_forced`, (n, D + H - 1), and `rollout`, (n, H)."""
-        both = self._map(
-            self._both_modes, "chains", chains, range(sum(self.shape), sum(self.shape) + 1)
-        )
-        return both[:, : -self.shape[1]], both[:, -self.shape[1] :]
+        The first array ends with the H steps. If `reads_any_length`, it is all of `teacher_forced`.
+        """
+        free = self.rollout(chains[:, : self.shape[0]])
+        later = [self(chains[:, :end]) for end in range(self.shape[0] + 1, sum(self.shape))]
+        return np.column_stack([free[:, 0], *later]), free
 
-    def double(self) -> "ModelPredictor":
-        """A float64 copy, for measuring smoothness."""
-        model = copy.deepcopy(self.model)
-        if model.mean.device.type == "mps":  # Apple GPUs have no float64
-            model.cpu()
-        return ModelPredictor(model.double(), self.shape)
+    @property
+    def reads_any_length(self) -> bool:
+        """Whether `teacher_forced` works, which gives the loss against demonstrations."""
+        return False
+
+    def teacher_forced(self, tokens: Array) -> Array:
+        """(n, T) → (n, T): entry t predicts number t + 1 from the true numbers 0..t."""
+        raise NotImplementedError(f"{type(self).__name__} predicts the steps alone")
+
+    def double(self) -> "Predictor":
+        """The same function computed in float64, for measuring smoothness."""
+        return self
 
     def predicted_smoothness(self) -> tuple[str | None, float | None]:
-        return predicted_smoothness(self.model.backbone.config)
+        """The (verdict, order) that the paper's rules give this architecture, if they give any."""
+        return None, None
 
-    @torch.inference_mode()
-    def _map(self, f: Callable[[Tensor], Tensor], name: str, rows: Any, widths: range) -> Array:
-        rows = np.array(rows, dtype=np.float64)
-        if rows.ndim != 2 or not len(rows) or rows.shape[1] not in widths:
-            allowed = f"{widths[0]} to {widths[-1]}" if len(widths) > 1 else widths[0]
-            raise ValueError(f"{name} must have shape (n, {allowed}), not {rows.shape}")
-        tokens = torch.from_numpy(rows).to(self.model.mean)
-        size = max(1, TOKENS.get(tokens.device.type, ACCELERATOR_TOKENS) // rows.shape[1])
-        with Float64() if tokens.dtype == torch.float64 else nullcontext():
-            return torch.cat([f(part) for part in tokens.split(size)]).cpu().double().numpy()
 
-    def _rollout(self, prompts: Tensor) -> Tensor:
-        if self._cache_works:
-            predictions, cache = self.model.extend(prompts)
-            return self._feed_back(predictions[:, -1:], cache)
-        tokens = prompts
-        for _ in range(self.shape[1]):
-            tokens = torch.cat([tokens, self.model.predict(tokens)[:, -1:]], dim=1)
-        return tokens[:, self.shape[0] :]
+class FunctionPredictor(Predictor):
+    """A plain function from (n, D + h - 1) to (n,), with its answers checked."""
 
-    def _feed_back(self, first: Tensor, cache: Any) -> Tensor:
-        steps = [first]
-        for position in range(self.shape[0], sum(self.shape) - 1):
-            steps.append(self.model.extend(steps[-1], position, cache)[0])
-        return torch.cat(steps, dim=1)
+    def __init__(self, function: Callable[[Array], Any], shape: tuple[int, int]) -> None:
+        super().__init__(shape)
+        self.function = function
 
-    def _both_modes(self, chains: Tensor) -> Tensor:
-        """One pass over the prompt serves both modes and every step."""
-        length, steps = self.shape
-        if not self._cache_works:
-            forced = self.model.predict(chains[:, :-1])
-            return torch.cat(
-                [forced, forced[:, -1:] if steps == 1 else self._rollout(chains[:, :length])], 1
-            )
-        predictions, cache = self.model.extend(chains[:, :length])
-        # The true steps enter the cache only after the rollout has ended.
-        free = self._feed_back(predictions[:, -1:], cache)
-        cache.crop(1 - steps)
-        later = self.model.extend(chains[:, length:-1], length, cache)[0]
-        return torch.cat([predictions, later, free], dim=1)
+    def __call__(self, seen: Array) -> Array:
+        answers = finite("the result of predictor", self.function(seen.copy()), 1)
+        if len(answers) != len(seen):
+            raise ValueError(f"predictor returned {len(answers)} values for {len(seen)} prompts")
+        return answers
 
-    @cached_property
-    def _cache_works(self) -> bool:
-        """Whether this backbone's key-value cache gives what a plain pass gives."""
-        length, steps = self.shape
-        if steps == 1:
-            return False
-        wave = torch.arange(length + steps - 1).sin().to(self.model.mean)
-        tokens = (self.model.mean[:-1] + wave * self.model.spread[:-1])[None]
-        try:
-            cache = self.model.extend(tokens[:, :length])[1]
-            self._feed_back(tokens[:, :1], cache)
-            cache.crop(1 - steps)
-            cached = self.model.extend(tokens[:, length:], length, cache)[0]
-        except (AttributeError, TypeError, ValueError, RuntimeError):  # no cache, or no cropping
-            return False
-        error = (cached - self.model.predict(tokens)[:, length:]) / self.model.spread[length + 1 :]
-        return bool(error.abs().max() < 1e-4)
+
+def as_predictor(function: Callable[[Array], Any], shape: tuple[int, int]) -> Predictor:
+    return function if isinstance(function, Predictor) else FunctionPredictor(function, shape)

@@ -1,16 +1,21 @@
 """A decoder that reads and writes one real number a token."""
 
 import inspect
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from gevrey_ood.errors import UserError
+from gevrey_ood.errors import UserError, one_line
 from gevrey_ood.models import backbone as backbones
-from gevrey_ood.models.spec import ModelSpec
+from gevrey_ood.models.decoder_settings import DecoderSettings
+from gevrey_ood.runs.files import write_bytes, write_text
 
 INPUT_STD = 0.5
+WEIGHTS, ARCHITECTURE = "model.safetensors", "backbone.json"
 
 
 class ScalarTransformer(nn.Module):
@@ -63,22 +68,19 @@ class ScalarTransformer(nn.Module):
         return torch.addcmul(self.mean[following], scalars, self.spread[following]), output
 
 
-def create(spec: ModelSpec, mean: Any, spread: Any, seed: int) -> ScalarTransformer:
+@backbones.quietly()
+def create(spec: DecoderSettings, mean: Any, spread: Any) -> ScalarTransformer:
     """A model ready to train on chains whose positions have this mean and spread, (D + H,) each."""
     config = backbones.configure(spec, len(mean))
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        try:
-            model = ScalarTransformer(backbones.build(config, spec.pretrained), spec.io, len(mean))
-            causal = _is_causal(model)
-        except UserError:
-            raise
-        except Exception as error:  # a config that does not fit fails anywhere in the backbone
-            key = (
-                f"pretrained={spec.pretrained}" if spec.pretrained else f"backbone={spec.backbone}"
-            )
-            cause = str(error).strip().splitlines()[0][:200]
-            raise UserError(f"model.{key} does not run with these settings: {cause}") from error
+    try:
+        model = ScalarTransformer(backbones.build(config, spec.pretrained), spec.io, len(mean))
+        causal = _is_causal(model)
+    except UserError:
+        raise
+    except Exception as error:  # a config that does not fit fails anywhere in the backbone
+        key = f"pretrained={spec.pretrained}" if spec.pretrained else f"backbone={spec.backbone}"
+        cause = one_line(error, 200)
+        raise UserError(f"model.{key} does not run with these settings: {cause}") from error
     if not causal:
         raise UserError(
             f"model.backbone={config.model_type} sees later tokens; use a causal decoder"
@@ -94,3 +96,27 @@ def _is_causal(model: ScalarTransformer) -> bool:
     tokens = torch.randn(1, min(len(model.mean) - 1, 8), requires_grad=True)
     earlier = model.eval().predict(tokens)[0, :-1].sum()
     return bool(torch.autograd.grad(earlier, tokens)[0][0, -1] == 0)
+
+
+def write(model: ScalarTransformer, folder: Path) -> list[Path]:
+    """Store the architecture and the weights; returns the two files."""
+    state = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
+    write_text(folder / ARCHITECTURE, backbones.to_json(model.backbone.config))
+    write_bytes(folder / WEIGHTS, save(state))
+    return [folder / ARCHITECTURE, folder / WEIGHTS]
+
+
+@backbones.quietly()
+def read(folder: Path, io: str, length: int) -> ScalarTransformer:
+    """What `write` stored. It needs no network, even for a model that began pretrained."""
+    try:
+        config = backbones.from_json((folder / ARCHITECTURE).read_text())
+        with torch.random.fork_rng(devices=[]):  # building draws weights, which are replaced
+            model = ScalarTransformer(backbones.build(config), io, length)
+        model.load_state_dict(load_file(folder / WEIGHTS))
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise UserError(
+            f"cannot load the model in {folder} ({one_line(error, 120)}); delete {WEIGHTS} and run "
+            "its training command, which rebuilds it from last.ckpt"
+        ) from None
+    return model

@@ -11,10 +11,10 @@ from scipy.special import ndtri, stdtrit
 from gevrey_ood.errors import UserError
 from gevrey_ood.reporting.spec import ClaimSpec, Quantity
 from gevrey_ood.reporting.summary import select
+from gevrey_ood.tasks.keys import SEEDS
 
 LEVEL = 0.05
 ROUNDING = 1e-9
-SEEDS = ["seed", "split_seed"]
 
 
 class Cell(NamedTuple):
@@ -142,7 +142,8 @@ def _over_seeds(name: str, part: pd.DataFrame) -> Cell:
 def _trends(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[list[Cell], list[Cell]]:
     """The *fall* of each line a grid point, by least squares, and its fall between neighbours."""
     by = [column for column in claim.by if column != "shift_id"]
-    side = _side(claim, claim.left, rows, [*by, *SEEDS, claim.along]).fillna({"split_seed": -1})
+    side = _side(claim, claim.left, rows, [*by, *SEEDS, claim.along])
+    side = side.fillna(dict.fromkeys(SEEDS, -1))  # `pivot` would drop a task that has no split
     lines, neighbours = [], []
     for _, part in side.groupby(by, dropna=False):
         if part.duplicated([*SEEDS, claim.along]).any():

@@ -8,12 +8,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gevrey_ood.evaluation.columns import of_kind
 from gevrey_ood.reporting import style
 from gevrey_ood.reporting.spec import FigureSpec
 from gevrey_ood.reporting.summary import BASELINES, over_seeds, select, under_shift
 
 MODES = {"teacher_forced": (style.BLUE, "o"), "autoregressive": (style.RED, "s")}
-BOUNDS = {"bound_repaired": style.GREEN, "bound_residual": style.PINK}
+BESIDE = [style.GREEN, style.PINK, style.ORANGE, style.SKY]
 LEVELS = {"none": ("in distribution", ":"), "train": ("trained-on prompts", "-.")}
 ROUND_OFF = 1e-12
 ROOM = 10
@@ -66,10 +67,10 @@ def _draw(panel: Axes, points: pd.DataFrame, levels: pd.DataFrame, spec: FigureS
         _draw_levels(panel, last, levels[levels["mode"] == spec.modes[-1]], *named)
     free = model[model["mode"] == "autoregressive"]
     if not several:
-        for column, colour in BOUNDS.items():
-            _lines(
-                panel, free, column, f"{column.removeprefix('bound_')} bound", spec, color=colour
-            )
+        others = [c for c in (*of_kind("bound"), *of_kind("loss")) if c.label not in ("", "paper")]
+        for column, colour in zip(others, itertools.cycle(BESIDE)):
+            label = f"{column.label} bound" if column.kind == "bound" else column.label
+            _lines(panel, free, column.name, label, spec, color=colour)
     if spec.x != "w1_upper":
         curve = free.dropna(subset="bound_paper").groupby("x")["bound_paper"]
         if curve.ngroups and (curve.max() <= 1.000001 * curve.min()).all():

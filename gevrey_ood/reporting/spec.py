@@ -2,9 +2,11 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from gevrey_ood.presets import default
 from gevrey_ood.settings import Settings
+from gevrey_ood.theory.smoothness import ROUGH_SHARE
 
 Mode = Literal["teacher_forced", "autoregressive"]
 Where = dict[str, Any]
@@ -12,11 +14,20 @@ Where = dict[str, Any]
 
 
 class LoggerSpec(Settings):
+    """W&B's settings, or else in `lightning` the `_target_` and arguments of another logger."""
+
     mode: Literal["auto", "offline", "disabled"]
-    project: str = Field(default="gevrey-ood", pattern=r"^[^/\\#?%:]{1,128}$")
+    project: str = default("logger/wandb", "project", pattern=r"^[^/\\#?%:]{1,128}$")
     entity: str | None = None
     tags: list[str] = []
-    timeout: float = Field(default=10.0, gt=0)
+    timeout: float = default("logger/wandb", "timeout", gt=0)
+    lightning: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, group: dict[str, Any]) -> Self:
+        if "_target_" in group:
+            return cls(mode="disabled", lightning=group)
+        return cls.parse(group, "logger")
 
 
 class FigureSpec(Settings):
@@ -41,6 +52,11 @@ class Quantity(Settings):
     lower: str | None = None
     value: float | None = None
     where: Where = {}
+
+    @field_validator("value", mode="before")
+    @classmethod
+    def _named_constant(cls, value: Any) -> Any:
+        return ROUGH_SHARE if value == "rough_share" else value
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

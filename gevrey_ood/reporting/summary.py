@@ -5,12 +5,11 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from gevrey_ood.errors import UserError
-from gevrey_ood.evaluation.tables import BOUNDS
+from gevrey_ood.evaluation.columns import of_kind
 from gevrey_ood.reporting.spec import Where
 
 BASELINES = ["train", "none"]
 _POINT = ["task", "series", "shift_type", "variant", "shift_id", "predictor", "mode", "step"]
-_AVERAGED = ["shift_value", "shift_size", "w1_paper", "w1_lower", "w1_upper", *BOUNDS]
 
 
 def select(rows: pd.DataFrame, where: Where) -> pd.DataFrame:
@@ -34,11 +33,10 @@ def over_seeds(rows: pd.DataFrame) -> pd.DataFrame:
     if "series" not in rows:
         rows = rows.assign(series="")
     points = rows.groupby([*_POINT, "n"], dropna=False, sort=False).agg(
-        mse=("mse", "mean"),
         se=("mse", "sem"),
         seeds=("mse", "count"),
         shift_side=("shift_side", "first"),
-        **{column: (column, "mean") for column in _AVERAGED},
+        **{c.name: (c.name, "mean") for c in of_kind("size", "loss", "distance", "bound")},
     )
     t = stdtrit((points["seeds"] - 1).clip(lower=1).to_numpy(float), 0.975)
     spread = np.exp(t * points["se"] / points["mse"].where(points["mse"] > 0, 1.0))

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from gevrey_ood.console import align
-from gevrey_ood.evaluation.tables import BOUNDS
+from gevrey_ood.evaluation.columns import of_kind
 
 NAMES = {"train": "trained-on prompts", "none": "in distribution"}
 
@@ -15,7 +15,8 @@ def results_table(results: pd.DataFrame, requested: str) -> str:
     last = int(model["step"].max())
     forced = {"step 1": 1, f"step {last} TF": last} if last > 1 else {}
     header = ["shift", *forced, f"step {last}" + " AR" * (last > 1), "± se", "W1"]
-    lines = [[*header, "paper", "repaired", "residual", ""]]
+    beside = [c for c in of_kind("loss", "bound") if c.label and model[c.name].notna().any()]
+    lines = [[*header, *(column.label for column in beside), ""]]
     for name, rows in model.groupby("shift_id", sort=False):
         losses = rows.set_index(["mode", "step"])
         free = losses.loc["autoregressive", last]
@@ -28,7 +29,7 @@ def results_table(results: pd.DataFrame, requested: str) -> str:
             *map(_number, [*numbers, free["mse"]]),
             _number(free["mse_se"], 0),
             bracket,
-            *(_number(free[bound]) for bound in BOUNDS),
+            *(_number(free[column.name]) for column in beside),
             _flags(rows),
         ])  # fmt: skip
     key = "Mean squared error. TF: teacher-forced, AR: autoregressive, *: requested."
@@ -41,9 +42,9 @@ def _number(value: float, digits: int = 2) -> str:
 
 def _flags(rows: pd.DataFrame) -> str:
     exceeded = [
-        f"{bound} at step {step}"
-        for bound in BOUNDS
-        for step in rows.loc[rows["mse"] > rows[bound], "step"].unique()
+        f"{bound.name} at step {step}"
+        for bound in of_kind("bound")
+        for step in rows.loc[rows["mse"] > rows[bound.name], "step"].unique()
     ]
     return f"! exceeds {', '.join(exceeded)}" if exceeded else ""
 

@@ -1,63 +1,106 @@
-"""Log to Weights & Biases. Local files are the record; this shows the same data."""
+"""Show a job in the logger that the user chose. Local files are the record; this repeats them."""
 
-import logging
-import netrc
 import os
-import shlex
-import threading
-import urllib.error
-import urllib.request
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
 
 import pandas as pd
 
-from gevrey_ood.evaluation.tables import BOUNDS
+from gevrey_ood.evaluation.columns import of_kind
 from gevrey_ood.reporting.spec import LoggerSpec
 from gevrey_ood.reporting.summary import over_seeds
-
-log = logging.getLogger(__name__)
+from gevrey_ood.reporting.wandb_session import wandb_run
+from gevrey_ood.targets import make
 
 
 class Tracker:
-    """One W&B run. With `run` None, every method does nothing."""
+    """No logger: every method does nothing."""
 
-    def __init__(self, run: Any = None) -> None:
+    active = False
+
+    def lightning_logger(self) -> Any:
+        """The logger that gets what a training passes to `self.log`."""
+        return None
+
+    def training(self, row: Mapping[str, float]) -> None:
+        """Metrics at the training step `row["step"]`."""
+
+    def results(self, tables: Mapping[str, pd.DataFrame]) -> None:
+        """Tables of results, each under its file's name."""
+
+    def figures(self, paths: list[Path]) -> None:
+        """PNG files."""
+
+
+@contextmanager
+def track(spec: LoggerSpec, out: Path, folder: Path | None, **details: Any) -> Iterator[Tracker]:
+    """`details` go to `wandb.init`. Another logger writes in `folder`, if there is one."""
+    if spec.lightning and folder:
+        with _lightning_tracker(spec, folder, details["config"]) as tracker:
+            yield tracker
+    elif spec.mode == "disabled" or os.environ.get("WANDB_MODE") == "disabled":
+        yield Tracker()
+    else:
+        with wandb_run(spec, out, details) as run:
+            yield WandbTracker(run)
+
+
+def _points(results: pd.DataFrame) -> Iterator[tuple[list[str], pd.DataFrame]]:
+    """([task, series, shift type, shift id], the model's rows there averaged over seeds)."""
+    points = over_seeds(results[results["predictor"] == "model"]).sort_values("shift_value")
+    keys = ["task", "series", "shift_type", "shift_id", "variant"]
+    for names, rows in points.groupby(keys, sort=False):
+        yield list(names[:-1]), rows
+
+
+def _metrics(prefix: str, rows: pd.DataFrame) -> dict[str, float]:
+    return {
+        f"{prefix}/{row['mode']}/step{row['step']}/{column.name}": row[column.name]
+        for row in rows.to_dict("records")
+        for column in of_kind("loss", "bound")
+        if pd.notna(row[column.name])
+    }
+
+
+class WandbTracker(Tracker):
+    active = True
+
+    def __init__(self, run: Any) -> None:
         self.run = run
         self._defined: set[str] = set()
+
+    def lightning_logger(self) -> Any:
+        from pytorch_lightning.loggers import WandbLogger
+
+        show = self.training
+
+        class OnOurAxis(WandbLogger):
+            def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+                show({**metrics, "step": step or 0})
+
+        return OnOurAxis(experiment=self.run)
 
     def training(self, row: Mapping[str, float]) -> None:
         self._along("step", row)
 
     def results(self, tables: Mapping[str, pd.DataFrame]) -> None:
-        """Each table under its file's name, and the curves of `results`."""
-        if self.run is not None:
-            self._curves(tables["results"])
-            for name, rows in tables.items():
-                self._table(name, rows)
+        self._curves(tables["results"])
+        for name, rows in tables.items():
+            self._table(name, rows)
 
     def _curves(self, results: pd.DataFrame) -> None:
-        """Each step's loss and bounds against `<shift_type>/shift_value`, averaged over seeds."""
-        points = over_seeds(results[results["predictor"] == "model"]).sort_values("shift_value")
-        joined = "series" in results
-        keys = ["task", "series", "shift_type", "variant", "shift_id"]
-        for (task, series, kind, _, name), rows in points.groupby(keys, sort=False):
+        """Each step's loss and bounds against `<shift_type>/shift_value`."""
+        for (task, series, kind, name), rows in _points(results):
             value = rows["shift_value"].iloc[0]
-            parts = [task, series] if joined else []
+            parts = [task, series] if "series" in results else []
             prefix = "/".join(filter(None, [*parts, name if pd.isna(value) else kind]))
-            metrics = {
-                f"{prefix}/{row['mode']}/step{row['step']}/{column}": row[column]
-                for row in rows.to_dict("records")
-                for column in ("mse", *BOUNDS)
-                if pd.notna(row[column])
-            }
             if pd.isna(value):
-                self.run.summary.update(metrics)
+                self.run.summary.update(_metrics(prefix, rows))
             else:
-                self._along(f"{prefix}/shift_value", metrics | {f"{prefix}/shift_value": value})
+                axis = f"{prefix}/shift_value"
+                self._along(axis, _metrics(prefix, rows) | {axis: value})
 
     def _table(self, name: str, rows: pd.DataFrame) -> None:
         if len(rows):
@@ -67,120 +110,59 @@ class Tracker:
             self.run.log({name: wandb.Table(columns=list(rows.columns), data=cells)})
 
     def figures(self, paths: list[Path]) -> None:
-        if self.run is not None and paths:
+        if paths:
             import wandb
 
             self.run.log({path.stem: wandb.Image(str(path)) for path in paths})
 
     def _along(self, axis: str, values: Mapping[str, float]) -> None:
         """W&B's own step restarts on a resume, so each curve names its own axis."""
-        if self.run is not None:
-            for name in values.keys() - self._defined - {axis}:
-                self.run.define_metric(name, step_metric=axis)
-            self._defined |= values.keys()
-            self.run.log(dict(values))
+        for name in values.keys() - self._defined - {axis}:
+            self.run.define_metric(name, step_metric=axis)
+        self._defined |= values.keys()
+        self.run.log(dict(values))
+
+
+class LightningTracker(Tracker):
+    """Any of Lightning's loggers. They take numbers alone: no table and no figure."""
+
+    active = True
+
+    def __init__(self, logger: Any) -> None:
+        self.logger = logger
+
+    def lightning_logger(self) -> Any:
+        return self.logger
+
+    def training(self, row: Mapping[str, float]) -> None:
+        metrics = {name: value for name, value in row.items() if name != "step"}
+        self.logger.log_metrics(metrics, int(row["step"]))
+
+    def results(self, tables: Mapping[str, pd.DataFrame]) -> None:
+        """One record, at step 0 of an axis of its own."""
+        points = _points(tables["results"])
+        metrics = {k: v for names, rows in points for k, v in _metrics(names[-1], rows).items()}
+        self.logger.log_metrics(metrics, 0)
+
+
+def make_logger(spec: LoggerSpec, folder: Path) -> Any:
+    """`save_dir: null` stands for `folder`."""
+    from pytorch_lightning.loggers import Logger
+
+    assert spec.lightning
+    here = {"save_dir": str(folder)} if spec.lightning.get("save_dir", "") is None else {}
+    return make("logger", spec.lightning, Logger, **here)
 
 
 @contextmanager
-def track(spec: LoggerSpec, out: Path, **details: Any) -> Iterator[Tracker]:
-    """A W&B run that ends with its real exit code. `details` go to `wandb.init`."""
-    if spec.mode == "disabled" or os.environ.get("WANDB_MODE") == "disabled":
-        yield Tracker()
-        return
-    reason = _why_offline(spec)
-    out.mkdir(parents=True, exist_ok=True)
-    with _environment(out.absolute() / "wandb", offline=bool(reason)):
-        import wandb
+def _lightning_tracker(spec: LoggerSpec, folder: Path, config: Any) -> Iterator[Tracker]:
+    from gevrey_ood.training.process_state import lightning_rank
 
+    with lightning_rank(0):
+        logger, status = make_logger(spec, folder), "failed"
         try:
-            run = _start(spec, out, bool(reason), details)
-        except wandb.Error as error:
-            if reason:
-                raise
-            reason = str(error).strip().splitlines()[0]
-            wandb.teardown()
-            run = _start(spec, out, True, details)
-        if reason:
-            folder = shlex.quote(str(Path(run.dir).parent))
-            log.info("W&B is offline (%s). To upload: wandb sync %s", reason, folder)
-        else:
-            log.info("W&B run: %s", run.url)
-        code = 1
-        try:
-            yield Tracker(run)
-            code = 0
-        except SystemExit as stop:
-            code = stop.code if isinstance(stop.code, int) else 1
-            raise
+            logger.log_hyperparams(config)
+            yield LightningTracker(logger)
+            status = "success"
         finally:
-            run.finish(exit_code=code)  # or the next job of a multirun would join this run
-            wandb.teardown()
-
-
-def _start(spec: LoggerSpec, out: Path, offline: bool, details: dict[str, Any]) -> Any:
-    import wandb
-
-    return wandb.init(
-        project=spec.project,
-        entity=spec.entity,
-        tags=spec.tags,
-        dir=out,
-        mode="offline" if offline else "online",
-        settings=wandb.Settings(silent=True, console="off", init_timeout=max(30, 3 * spec.timeout)),
-        **details,
-    )
-
-
-@contextmanager
-def _environment(folder: Path, offline: bool) -> Iterator[None]:
-    """Keep W&B's own files with the outputs, and its error reports at home when offline."""
-    wanted = {f"WANDB_{kind.upper()}_DIR": str(folder / kind) for kind in ("data", "cache")}
-    if offline:
-        wanted |= {"WANDB_ERROR_REPORTING": "false", "WANDB_CONFIG_DIR": str(folder / "config")}
-    added = {key: value for key, value in wanted.items() if key not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for key in added:
-            os.environ.pop(key, None)
-
-
-def _why_offline(spec: LoggerSpec) -> str | None:
-    if spec.mode == "offline" or os.environ.get("WANDB_MODE") in ("offline", "dryrun"):
-        return "as asked"
-    import wandb
-
-    settings = wandb.Settings()
-    settings.update_from_system_settings()
-    settings.update_from_env_vars(dict(os.environ))
-    if settings.mode in ("offline", "dryrun", "disabled"):
-        return "as asked"
-    if not (settings.api_key or settings.identity_token_file or _in_netrc(settings.base_url)):
-        return "not logged in"
-    return None if _answers(settings.base_url, spec.timeout) else "the server does not answer"
-
-
-def _in_netrc(url: str) -> bool:
-    try:
-        return urlparse(url).netloc in netrc.netrc(os.environ.get("NETRC")).hosts
-    except (OSError, netrc.NetrcParseError):
-        return False
-
-
-def _answers(url: str, timeout: float) -> bool:
-    """In a thread, because a name look-up ignores socket time-outs."""
-    answered = threading.Event()
-
-    def ask() -> None:
-        with suppress(OSError):
-            with suppress(urllib.error.HTTPError):  # any status shows that the server is there
-                urllib.request.urlopen(
-                    urllib.request.Request(url, method="HEAD"), timeout=timeout
-                ).close()
-            answered.set()
-
-    thread = threading.Thread(target=ask, daemon=True)
-    thread.start()
-    thread.join(timeout)
-    return answered.is_set()
+            logger.finalize(status)

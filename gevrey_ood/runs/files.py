@@ -1,5 +1,6 @@
 """Files that are either whole or absent, whenever the process dies."""
 
+import hashlib
 import json
 import os
 import tempfile
@@ -58,3 +59,8 @@ def require_writable(key: str, folder: Path) -> None:
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
         raise UserError(f"{key}={folder}: must be a writable folder ({error.strerror})") from None
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -8,8 +8,8 @@ import subprocess
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-PACKAGE = Path(__file__).resolve().parents[1]
-CHECKOUT = None if (PACKAGE / "conf").is_dir() else PACKAGE.parent
+from gevrey_ood.presets import CHECKOUT, PACKAGE
+
 RECORDED = (
     "gevrey-ood",
     "torch",

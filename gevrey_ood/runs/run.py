@@ -1,5 +1,6 @@
 """The folder of one trained model."""
 
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,8 @@ from gevrey_ood.errors import UserError
 from gevrey_ood.runs.files import read_json, write_json
 from gevrey_ood.runs.lock import locked
 
-FORMAT = 1
+FORMAT = 2
+"""What is written. Format 1 is read as it is, and becomes 2 when a training adds to it."""
 
 
 class Run:
@@ -18,11 +20,10 @@ class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config = path / "config.yaml"
-        self.weights = path / "model.safetensors"
-        self.backbone = path / "backbone.json"
         self.checkpoint = path / "last.ckpt"
         self.retrain_checkpoint = path / "retrain.ckpt"
         self.history = path / "train.csv"
+        self.adaptive_shifts = path / "shifts"
         self._meta = path / "meta.json"
         self.check_lock: Callable[[], None] = lambda: None
 
@@ -50,10 +51,10 @@ class Run:
         if not self._meta.is_file():
             return {}
         meta = read_json(self._meta)
-        if meta.get("format") != FORMAT:
+        if meta.get("format") not in range(1, FORMAT + 1):
             raise UserError(
-                f"{self.path} has format {meta.get('format')}, and this version reads format "
-                f"{FORMAT}; upgrade gevrey-ood"
+                f"{self.path} has format {meta.get('format')}, and this version reads formats "
+                f"1 to {FORMAT}; upgrade gevrey-ood"
             )
         return meta
 
@@ -61,7 +62,13 @@ class Run:
     def status(self) -> str:
         """`not started`, `incomplete`, `failed` or `finished`."""
         status = self.meta.get("status", "not started")
-        return "incomplete" if status == "finished" and not self.weights.exists() else status
+        whole = all((self.path / name).exists() for name in self.model_files)
+        return "incomplete" if status == "finished" and not whole else status
+
+    @property
+    def model_files(self) -> dict[str, str | None]:
+        """{name: SHA-256} of the finished model's files. Format 1 has no checksums."""
+        return self.meta.get("model_files", {"model.safetensors": None})
 
     @property
     def finished(self) -> bool:
@@ -69,7 +76,7 @@ class Run:
 
     def update(self, **values: Any) -> None:
         self.check_lock()
-        write_json(self._meta, {"format": FORMAT} | self.meta | values)
+        write_json(self._meta, self.meta | {"format": FORMAT} | values)
 
     def live_folders(self) -> list[str]:
         """The user's config folders at the time of training, if they are still there."""
@@ -95,6 +102,7 @@ class Run:
         for pattern in ("loss_vs_*", "coefficient_decay.*"):
             for path in self.path.glob(pattern):
                 path.unlink()
+        shutil.rmtree(self.adaptive_shifts, ignore_errors=True)
 
     @contextmanager
     def lock(self) -> Iterator[None]:

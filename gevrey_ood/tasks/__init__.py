@@ -1,6 +1,6 @@
 """Chains, shifts and reference predictors, in NumPy."""
 
-from gevrey_ood.tasks.base import Array, LatentShift, NextStep, NoShift, Shift, Task
+from gevrey_ood.tasks.base import AdaptiveShift, Array, LatentShift, NextStep, NoShift, Shift, Task
 from gevrey_ood.tasks.checks import check_task
 from gevrey_ood.tasks.cot import ChainOfThought
 from gevrey_ood.tasks.cot_shifts import Permute, Scale
@@ -8,6 +8,7 @@ from gevrey_ood.tasks.file import FileShift, FileTask
 from gevrey_ood.tasks.mean_square import MeanSquare, Range
 
 __all__ = [
+    "AdaptiveShift",
     "Array",
     "ChainOfThought",
     "FileShift",

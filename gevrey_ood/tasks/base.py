@@ -6,20 +6,19 @@ chains have shape (n, D + H) and are float64.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from gevrey_ood.errors import UserError
 from gevrey_ood.settings import Settings
 from gevrey_ood.tasks.streams import Stream, generator
+from gevrey_ood.theory.arrays import Array, Indices
 
-Array = NDArray[np.float64]
-Indices = NDArray[np.intp]
 NextStep = Callable[[Array], Array]
 """A predictor: prompts followed by h - 1 steps, (n, D + h - 1), to step h, (n,)."""
 
@@ -75,9 +74,13 @@ class Task(Settings, ABC):
 
     def references(self) -> dict[str, NextStep]:
         """Predictors to score beside the model. Extend this; do not replace it."""
-        chains = self.training_sample(generator(0, Stream.SCALES), 2**22 // sum(self.shape))
-        means = chains.mean(axis=0)
-        return {"constant": lambda seen: np.full(len(seen), means[seen.shape[1]])}
+
+        @cache
+        def means() -> Array:
+            n = 2**22 // sum(self.shape)
+            return self.training_sample(generator(0, Stream.SCALES), n).mean(axis=0)
+
+        return {"constant": lambda seen: np.full(len(seen), means()[seen.shape[1]])}
 
     def lipschitz(self, shift: "Shift") -> list[float] | str:
         """Each step's proven Lipschitz constant on both supports, or why there is none."""
@@ -232,3 +235,30 @@ class LatentShift(Shift):
 
     def sample(self, task: Task, rng: Generator, n: int) -> Array:
         return self.render(task, rng.choice(self.latents(task)[1], n), self.noise(task, rng, n))
+
+
+class AdaptiveShift(Shift):
+    """A shift that depends on the predictor that it is used on.
+
+    Evaluation calls `search` once for each predictor, stores the result with that predictor's run,
+    and hands it back as `self.found` before it calls `sample`. One search serves a whole grid, so
+    it must not read the field that `key` names.
+    """
+
+    _found: dict[str, Array] | None = PrivateAttr(default=None)
+
+    @abstractmethod
+    def search(self, task: Any, predictor: NextStep, rng: Generator) -> dict[str, Array]:
+        """Named arrays of numbers that say how to shift the task against `predictor`."""
+
+    @property
+    def found(self) -> dict[str, Array]:
+        if self._found is None:
+            raise UserError(f"shift={self.name} depends on a predictor; use it in an evaluation")
+        return self._found
+
+    def bound(self, found: dict[str, Array]) -> Self:
+        """A copy of this shift that samples with the result of a search."""
+        copy = self.model_copy()
+        copy._found = found
+        return copy

@@ -1,4 +1,4 @@
-"""Training batches as a function of (seed, step), and evaluation chains in bounded chunks."""
+"""Training batches as a function of (seed, index), and evaluation chains in bounded chunks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,14 +14,14 @@ BLOCK_NUMBERS = 2**18
 
 @dataclass(frozen=True)
 class Batches:
-    """The training stream. It is drawn in blocks of many steps, which keeps draws off the step."""
+    """The training stream. It is drawn in blocks of many batches, to keep draws cheap."""
 
     task: Task
     seed: int
     batch_size: int
 
     def blocks(self, start: int, stop: int, clean: bool = False) -> Iterator[Array]:
-        """The global batches of steps start..stop - 1, as arrays (steps, batch, D + H)."""
+        """The global batches start..stop - 1, as arrays (batches, batch size, D + H)."""
         size = max(1, BLOCK_NUMBERS // (self.batch_size * sum(self.task.shape)))
         for index in range(start // size, -(-stop // size)):
             rng = generator(self.seed, Stream.TRAIN, index)
@@ -29,11 +29,11 @@ class Batches:
             block = chains.reshape(size, self.batch_size, -1)
             yield block[max(start - index * size, 0) : stop - index * size]
 
-    def last(self, n: int, steps: int) -> Iterator[Array]:
-        """The last n chains of a training of `steps` steps (all of them, if there were fewer)."""
-        start = max(0, steps - -(-n // self.batch_size))
-        extra = max(0, (steps - start) * self.batch_size - n)
-        for block in self.blocks(start, steps, clean=True):
+    def last(self, n: int, batches: int) -> Iterator[Array]:
+        """The last n chains of the first `batches` batches (all of them, if there are fewer)."""
+        start = max(0, batches - -(-n // self.batch_size))
+        extra = max(0, (batches - start) * self.batch_size - n)
+        for block in self.blocks(start, batches, clean=True):
             yield block.reshape(-1, block.shape[2])[extra:]
             extra = 0
 

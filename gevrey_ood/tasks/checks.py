@@ -7,7 +7,16 @@ import numpy as np
 from numpy.random import Generator
 
 from gevrey_ood.errors import UserError
-from gevrey_ood.tasks.base import MAX_LENGTH, MAX_STEPS, Array, NextStep, NoShift, Shift, Task
+from gevrey_ood.tasks.base import (
+    MAX_LENGTH,
+    MAX_STEPS,
+    AdaptiveShift,
+    Array,
+    NextStep,
+    NoShift,
+    Shift,
+    Task,
+)
 from gevrey_ood.tasks.streams import Stream, generator
 
 
@@ -25,7 +34,7 @@ def check_task(task: Task, shifts: Sequence[Shift] = (), n: int = 256) -> None:
         _check_reference(task, name, predictor, source)
     for shift in shifts:
         shift.check(task)
-        if shift.rows(task) is None and not isinstance(shift, NoShift):
+        if not isinstance(shift, NoShift | AdaptiveShift) and shift.rows(task) is None:
             _check_shift(task, shift, source)
 
 

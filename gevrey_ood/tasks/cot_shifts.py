@@ -9,17 +9,17 @@ from pydantic import model_validator
 
 from gevrey_ood.errors import UserError
 from gevrey_ood.tasks.base import Array, LatentShift
-from gevrey_ood.tasks.cot import ChainOfThought
+from gevrey_ood.tasks.cot_chains import CotChains
 from gevrey_ood.tasks.keys import Alpha, Beta
 
 
 class _CotShift(LatentShift):
-    fits = ChainOfThought
+    fits = CotChains
 
-    def noise(self, task: ChainOfThought, rng: Generator, n: int) -> Array:
+    def noise(self, task: CotChains, rng: Generator, n: int) -> Array:
         return task.draw_noise(rng, n)
 
-    def render(self, task: ChainOfThought, latents: Array, noise: Array) -> Array:
+    def render(self, task: CotChains, latents: Array, noise: Array) -> Array:
         return task.render(latents, noise)
 
 
@@ -31,24 +31,24 @@ class Scale(_CotShift):
 
     beta: Beta
 
-    def latents(self, task: ChainOfThought) -> tuple[Array, Array]:
+    def latents(self, task: CotChains) -> tuple[Array, Array]:
         return task.split[0], self.beta * task.split[0]
 
     def size(self) -> tuple[float, str]:
         return round(abs(self.beta - 1), 12), "beta < 1" if self.beta < 1 else "beta > 1"
 
-    def disjoint(self, task: ChainOfThought) -> bool:
+    def disjoint(self, task: CotChains) -> bool:
         values = np.array(task.values)
         return not np.isclose(self.beta * values[:, None], values, rtol=1e-9, atol=0).any()
 
-    def notes(self, task: ChainOfThought) -> list[str]:
+    def notes(self, task: CotChains) -> list[str]:
         if self.disjoint(task):
             return []
         return [
             f"beta={self.beta:g} maps a training value onto another: recorded as disjoint=False"
         ]
 
-    def paper_distance(self, task: ChainOfThought) -> float:
+    def paper_distance(self, task: CotChains) -> float:
         return 2 * math.sqrt(task.shape[0]) * abs(self.beta - 1)
 
 
@@ -68,16 +68,16 @@ class Permute(_CotShift):
             raise ValueError("shift=permute has no shift.grid: each alpha is another training")
         return self
 
-    def check(self, task: ChainOfThought) -> None:
+    def check(self, task: CotChains) -> None:
         super().check(task)
         if self.alpha != task.alpha:
             raise UserError(f"alpha={self.alpha:g}: this task was split with alpha={task.alpha:g}")
 
-    def latents(self, task: ChainOfThought) -> tuple[Array, Array]:
+    def latents(self, task: CotChains) -> tuple[Array, Array]:
         return task.split
 
-    def disjoint(self, task: ChainOfThought) -> bool:
+    def disjoint(self, task: CotChains) -> bool:
         return True
 
-    def paper_distance(self, task: ChainOfThought) -> float:
+    def paper_distance(self, task: CotChains) -> float:
         return 4 * math.sqrt(task.shape[0]) * self.alpha / (1 + self.alpha)

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field, field_validator
 
+from gevrey_ood.datafiles.delimited import Hints, Table
+from gevrey_ood.datafiles.formats import read_chains
 from gevrey_ood.errors import UserError
+from gevrey_ood.presets import default
 from gevrey_ood.settings import Settings
 from gevrey_ood.tasks.base import MAX_STEPS, Array, Indices, Shift, Task
-from gevrey_ood.tasks.formats import read_chains
 from gevrey_ood.tasks.keys import Seed
 from gevrey_ood.tasks.streams import Stream, generator
-from gevrey_ood.tasks.tables import Hints, Table
 
 MIN_PROMPTS = 20
 
@@ -50,9 +51,9 @@ class FileTask(_Source, Task):
     name = "file"
 
     n_steps: int = Field(ge=1, le=MAX_STEPS)
-    test_share: float = Field(default=0.15, gt=0, le=0.5)
-    validation_share: float = Field(default=0.05, gt=0, le=0.4)
-    split_seed: Seed = 0
+    test_share: float = default("task/file", "test_share", gt=0, le=0.5)
+    validation_share: float = default("task/file", "validation_share", gt=0, le=0.4)
+    split_seed: Seed = default("train", "seed")
 
     @cached_property
     def table(self) -> Table:

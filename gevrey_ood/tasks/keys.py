@@ -20,3 +20,6 @@ class ShiftSizes(Settings):
 
 SHARED_KEYS = (*ShiftSizes.model_fields, "split_seed")
 """Each goes to the task or shift that has a field of its name."""
+
+SEEDS = ["seed", "split_seed"]
+"""The keys, and the columns, in which the repeats of one setting differ."""

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 from numpy.random import Generator
-from pydantic import Field
 
+from gevrey_ood.presets import default
 from gevrey_ood.tasks.base import Array, NextStep, Shift, Task
 from gevrey_ood.tasks.keys import K
 
@@ -18,9 +18,9 @@ class MeanSquare(Task):
 
     name = "mean_square"
 
-    n_inputs: int = Field(default=4, ge=1, le=1024)
-    n_integers: int = Field(default=10, ge=1, le=10**6)
-    fraction: float = Field(default=0.5, gt=0, le=1)
+    n_inputs: int = default("task/mean_square", "task.n_inputs", ge=1, le=1024)
+    n_integers: int = default("task/mean_square", "task.n_integers", ge=1, le=10**6)
+    fraction: float = default("task/mean_square", "task.fraction", gt=0, le=1)
 
     @property
     def shape(self) -> tuple[int, int]:

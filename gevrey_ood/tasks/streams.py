@@ -19,6 +19,7 @@ class Stream(IntEnum):
     SEGMENTS = 8
     WEIGHTS = 9
     DROPOUT = 10
+    SEARCH = 11
 
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:

@@ -11,14 +11,14 @@ FIRST_DEGREE = 32
 RELATIVE_FLOOR = 1e-13
 
 
-class Series(NamedTuple):
+class Expansion(NamedTuple):
     """Per output, the upper envelope of |a_j| for j = 0..degree/2, and its round-off level."""
 
     envelope: Array
     floor: Array
 
 
-def expand(f: Callable[[Array], Array], max_degree: int) -> Series:
+def expand(f: Callable[[Array], Array], max_degree: int) -> Expansion:
     """Expand f: (m,) → (m, outputs), doubling the degree until every output reaches round-off.
 
     The aliased upper half of the coefficients is left out.
@@ -30,7 +30,7 @@ def expand(f: Callable[[Array], Array], max_degree: int) -> Series:
         envelope = np.maximum.accumulate(size[::-1])[::-1][: degree // 2 + 1].T
         floor = np.maximum(RELATIVE_FLOOR * envelope[:, 0], noise)
         if (envelope[:, -1] <= floor).all() or 2 * degree > max_degree:
-            return Series(envelope, floor)
+            return Expansion(envelope, floor)
         degree *= 2
         finer = np.empty((degree + 1, values.shape[1]))
         finer[::2], finer[1::2] = values, f(_nodes(degree)[1::2])  # the old nodes stay nodes

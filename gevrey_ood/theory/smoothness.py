@@ -95,8 +95,8 @@ def _fits(f: Callable[[Array], Any], max_degree: int) -> list[Fit]:
             raise ValueError(f"f returned {len(values)} values for {len(t)} points")
         return values.reshape(len(t), -1)
 
-    series = expand(checked, int(at_least("max_degree", max_degree, FIRST_DEGREE)))
-    return [_fit(envelope, float(floor)) for envelope, floor in zip(*series, strict=True)]
+    expansion = expand(checked, int(at_least("max_degree", max_degree, FIRST_DEGREE)))
+    return [_fit(envelope, float(floor)) for envelope, floor in zip(*expansion, strict=True)]
 
 
 def _fit(envelope: Array, floor: float) -> Fit:

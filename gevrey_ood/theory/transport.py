@@ -5,11 +5,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gevrey_ood.theory.arrays import Array, finite
-
-Indices = NDArray[np.intp]
+from gevrey_ood.theory.arrays import Array, Indices, finite
 
 
 class Solution(NamedTuple):

@@ -1,43 +1,58 @@
-"""What a resume needs, as tensors and plain values only."""
+"""Lightning's checkpoints, written atomically and holding tensors and plain values only."""
 
 import io
 import logging
 import zipfile
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
+import pytorch_lightning as pl
 import torch
+from pytorch_lightning.plugins.io import TorchCheckpointIO
 
+from gevrey_ood.errors import UserError
 from gevrey_ood.runs.files import write_bytes
-from gevrey_ood.training.module import Progress, TeacherForcing
+from gevrey_ood.training.module import TrainingState
 
 log = logging.getLogger(__name__)
+Checkpoint = dict[str, Any]
 
 
-def save(module: TeacherForcing, path: Path) -> None:
-    module.progress.loss_sum = module.loss_sum.item()
-    state = {
-        "progress": asdict(module.progress),
-        "model": module.model.state_dict(),
-        "optimizer": module.trainer.optimizers[0].state_dict(),
-    }
-    buffer = io.BytesIO()  # torch reports a full disk as an unreadable error of its own
-    torch.save(state, buffer)
-    write_bytes(path, buffer.getbuffer())
+class CheckpointFiles(TorchCheckpointIO):
+    """`storage_options` are further entries. With them, the checkpoint is one to resume from."""
+
+    def save_checkpoint(
+        self, checkpoint: Checkpoint, path: Any, storage_options: Any = None
+    ) -> None:
+        buffer = io.BytesIO()  # torch reports a full disk as an unreadable error of its own
+        torch.save(checkpoint | (storage_options or {}), buffer)
+        if storage_options:
+            _require_plain(buffer)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        write_bytes(Path(path), buffer.getbuffer())
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> Checkpoint:
+        """Without the state of Lightning's loops, which `start_loops_at` sets."""
+        return {key: value for key, value in _load(Path(path)).items() if key != "loops"}
 
 
-def restore(module: TeacherForcing, path: Path) -> None:
-    """Carry on from `path`, if it is there and whole."""
+def _require_plain(buffer: io.BytesIO) -> None:
+    buffer.seek(0)
+    if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(buffer):
+        raise UserError(
+            f"the state_dict of one of the callbacks or of optim.optimizer holds a {min(unsafe)}, "
+            "which a resume could not load; use tensors, numbers, text, lists and dicts"
+        )
+
+
+def read(path: Path) -> Checkpoint | None:
+    """The checkpoint, if it is there and whole. Its `state` holds a `TrainingState`'s fields."""
     if not path.exists():
-        return
-    if not _is_whole(path):
+        return None
+    if not (_is_whole(path) and "state" in (checkpoint := _load(path))):
         log.warning("%s is truncated or damaged, so training starts again from step 0", path)
-        return
-    state = torch.load(path, map_location="cpu", weights_only=True)
-    module.model.load_state_dict(state["model"])
-    module.optimizer_state = state["optimizer"]
-    module.progress = Progress(**state["progress"])
-    module.loss_sum.fill_(module.progress.loss_sum)
+        return None
+    return checkpoint
 
 
 def _is_whole(path: Path) -> bool:
@@ -47,3 +62,42 @@ def _is_whole(path: Path) -> bool:
             return archive.testzip() is None
     except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError):
         return False
+
+
+def _load(path: Path) -> Checkpoint:
+    checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    return _from_format_1(checkpoint) if "progress" in checkpoint else checkpoint
+
+
+def _from_format_1(old: Checkpoint) -> Checkpoint:
+    step, history = old["progress"]["step"], old["progress"]["history"]
+    return {
+        "pytorch-lightning_version": pl.__version__,
+        "global_step": step,
+        "state_dict": {f"model.{name}": tensor for name, tensor in old["model"].items()},
+        "optimizer_states": [old["optimizer"]],
+        "lr_schedulers": [],
+        "state": {
+            "train_step": step,
+            "batches": step,
+            "loss_count": step - (history[-1]["step"] if history else 0),
+            **{key: old["progress"][key] for key in ("seconds", "loss_sum", "history")},
+        },
+    }
+
+
+def start_loops_at(trainer: pl.Trainer, state: TrainingState) -> None:
+    """Set Lightning's counters as they stand at the end of the batch that ended a step.
+
+    Its own record depends on the hook that saved it, and can repeat a validation or skip a batch.
+    """
+    loops = trainer.fit_loop.state_dict()
+    batches = dict.fromkeys(("ready", "started", "processed"), state.batches)
+    steps = dict.fromkeys(("ready", "completed"), state.train_step)
+    optimizer = loops["epoch_loop.automatic_optimization.optim_progress"]["optimizer"]
+    for span in ("total", "current"):
+        loops["epoch_loop.batch_progress"][span] = batches | {"completed": state.batches - 1}
+        optimizer["step"][span] = steps
+    loops["epoch_loop.state_dict"]["_batches_that_stepped"] = state.train_step - 1
+    trainer.fit_loop.load_state_dict(loops)
+    trainer.should_stop = state.should_stop

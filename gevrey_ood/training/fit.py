@@ -1,29 +1,117 @@
-"""Run a module on Lightning, on one device or as one rank of a DDP job."""
+"""Run a module on Lightning's Trainer, on one device or as one rank of a DDP job."""
 
-import logging
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.callbacks import (
+    Checkpoint,
+    DeviceStatsMonitor,
+    LearningRateMonitor,
+    ProgressBar,
+)
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from gevrey_ood.errors import UserError
-from gevrey_ood.training.module import TeacherForcing
-from gevrey_ood.training.monitor import Monitor
+from gevrey_ood.errors import UserError, one_line
+from gevrey_ood.training.callbacks import Callbacks, MonitorCheck
+from gevrey_ood.training.checkpoint import CheckpointFiles, start_loops_at
+from gevrey_ood.training.module import NEVER, TeacherForcing
+from gevrey_ood.training.options import make_options
+from gevrey_ood.training.process_state import lightning_rank, quiet_lightning, torch_settings
 from gevrey_ood.training.ranks import Rank
-from gevrey_ood.training.spec import TrainerSpec
-
-for _name in ("pytorch_lightning", "lightning_fabric"):
-    logging.getLogger(_name).setLevel(logging.ERROR)
+from gevrey_ood.training.signals import Interrupted
+from gevrey_ood.training.supervisor import RankLost, Saving, Supervisor
 
 
-class RankLost(UserError):
-    """Another process of this training has gone."""
+def fit(
+    module: TeacherForcing,
+    saving: Saving,
+    devices: list[torch.device],
+    rank: Rank,
+    callbacks: Callbacks,
+    logger: Logger | None,
+) -> None:
+    """Train to the end on this node's `devices`, and save. The module ends on the CPU.
+
+    If `module.state` is past step 0, everything else is restored from `saving.path`.
+    """
+    spec, state = module.spec, module.state
+    if spec.compile:
+        module.model.compile(mode="reduce-overhead" if devices[0].type == "cuda" else None)
+    supervisor = Supervisor(module, saving)
+    with torch_settings(spec, devices), quiet_lightning(), lightning_rank(rank.number):
+        every = [supervisor, MonitorCheck(callbacks), *callbacks.values()]
+        trainer = _trainer(module, every, logger, devices, rank)
+        if resumes := state.train_step > 0:
+            start_loops_at(trainer, state)
+        with _ending_cleanly(supervisor, rank):
+            trainer.fit(module, ckpt_path=saving.path if resumes else None)
+            if not state.history:
+                raise UserError("one of the callbacks or trainer.options stopped at step 0")
+            state.ended = True
+            supervisor.save(trainer)
+    supervisor.signals.deliver()
+
+
+def _trainer(
+    module: TeacherForcing,
+    callbacks: list[pl.Callback],
+    logger: Logger | None,
+    devices: list[torch.device],
+    rank: Rank,
+) -> pl.Trainer:
+    spec, kind = module.spec, devices[0].type
+    unless_asked: dict[str, Any] = {"num_sanity_val_steps": 0, "enable_model_summary": False}
+    return pl.Trainer(
+        accelerator=kind,
+        devices=[device.index for device in devices] if kind == "cuda" else len(devices),
+        num_nodes=spec.num_nodes,
+        strategy=DDPStrategy(broadcast_buffers=False) if rank.world_size > 1 else "auto",
+        plugins=[_StartedElsewhere(rank), CheckpointFiles()],
+        max_steps=spec.max_steps,
+        val_check_interval=NEVER,  # the module asks for each validation
+        check_val_every_n_epoch=None,
+        log_every_n_steps=spec.log_every,
+        callbacks=callbacks,
+        logger=logger or _no_logger(callbacks),
+        enable_checkpointing=any(isinstance(c, Checkpoint) for c in callbacks),
+        enable_progress_bar=any(isinstance(c, ProgressBar) for c in callbacks),
+        use_distributed_sampler=False,
+        **unless_asked | make_options(spec),
+    )
+
+
+def _no_logger(callbacks: list[pl.Callback]) -> Any:
+    """Some callbacks insist on a logger, even on the ranks that log nothing."""
+    monitors = (LearningRateMonitor, DeviceStatsMonitor)
+    return DummyLogger() if any(isinstance(c, monitors) for c in callbacks) else False
+
+
+@contextmanager
+def _ending_cleanly(supervisor: Supervisor, rank: Rank) -> Iterator[None]:
+    """Hold the signals meanwhile, and raise what a failure means to the user."""
+    supervisor.signals.hold()
+    try:
+        yield
+    except Interrupted as stop:
+        raise stop.__cause__ or stop from None
+    except MisconfigurationException as error:
+        raise UserError(
+            f"Lightning rejects the callbacks or trainer.options: {one_line(error)}"
+        ) from None
+    except RuntimeError as error:
+        if rank.world_size > 1 and re.search("by peer|Broken pipe|remote process", str(error)):
+            raise RankLost("a rank of the DDP job has stopped; the same command resumes") from None
+        raise
+    finally:
+        supervisor.close()
 
 
 class _StartedElsewhere(LightningEnvironment):
@@ -33,9 +121,9 @@ class _StartedElsewhere(LightningEnvironment):
     under SLURM it would compete with submitit for the requeue.
     """
 
-    def __init__(self, place: Rank) -> None:
+    def __init__(self, rank: Rank) -> None:
         super().__init__()
-        self.place = place
+        self.rank = rank
 
     @property
     def creates_processes_externally(self) -> bool:
@@ -43,66 +131,17 @@ class _StartedElsewhere(LightningEnvironment):
 
     @property
     def main_address(self) -> str:
-        return self.place.address
+        return self.rank.address
 
     @property
     def main_port(self) -> int:
-        return self.place.port
+        return self.rank.port
 
     def local_rank(self) -> int:
-        return self.place.local_rank
+        return self.rank.local_rank
 
     def node_rank(self) -> int:
-        return self.place.node
+        return self.rank.node
 
-
-def fit(module: TeacherForcing, monitor: Monitor, devices: list[torch.device], place: Rank) -> None:
-    """Train the remaining steps on this node's `devices`. The module ends on the CPU."""
-    spec, kind = module.spec, devices[0].type
-    if spec.compile:
-        module.model.compile(mode="reduce-overhead" if kind == "cuda" else None)
-    strategy: Any = DDPStrategy(broadcast_buffers=False) if place.world_size > 1 else "auto"
-    with torch_settings(spec):
-        trainer = pl.Trainer(
-            accelerator=kind,
-            devices=[device.index for device in devices] if kind == "cuda" else len(devices),
-            num_nodes=spec.num_nodes,
-            strategy=strategy,
-            plugins=[_StartedElsewhere(place)],
-            max_steps=spec.max_steps - module.progress.step,
-            limit_val_batches=0,  # the monitor validates, at absolute steps
-            callbacks=[monitor],
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            use_distributed_sampler=False,
-        )
-        try:
-            trainer.fit(module)
-        except RuntimeError as error:
-            if place.world_size > 1 and re.search("by peer|Broken pipe|remote process", str(error)):
-                raise RankLost(
-                    "a rank of the DDP job has stopped; the same command resumes"
-                ) from None
-            raise
-        finally:
-            monitor.close()
-    monitor.signals.deliver()
-
-
-@contextmanager
-def torch_settings(spec: TrainerSpec) -> Iterator[None]:
-    """Torch's global switches for one training, undone for evaluation and later jobs."""
-    precision = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high" if spec.precision == "tf32" else "highest")
-    torch.set_flush_denormal(True)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-            yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_float32_matmul_precision(precision)
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            torch.distributed.destroy_process_group()
+    def teardown(self) -> Any:
+        """Lightning's would delete WORLD_SIZE from the environment, which is not ours."""

@@ -1,5 +1,6 @@
-"""The Lightning module: teacher forcing, with every choice a function of the absolute step."""
+"""The Lightning module: teacher forcing, with every choice a function of how far it has come."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,43 +9,56 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
-from gevrey_ood.models.scalar import ScalarTransformer
+from gevrey_ood.errors import UserError
 from gevrey_ood.tasks import Task
 from gevrey_ood.tasks.batches import Batches
 from gevrey_ood.tasks.streams import Stream, generator, torch_seed
+from gevrey_ood.training.history import with_mean
 from gevrey_ood.training.optimizer import make_optimizer, set_learning_rate
 from gevrey_ood.training.spec import OptimSpec, TrainerSpec
 
 VALIDATION_TOKENS = 8192
+NEVER = 2**62
+"""A count of batches that no training reaches."""
+
+
+class Diverged(UserError):
+    """The loss or the weights stopped being finite."""
 
 
 @dataclass
-class Progress:
-    """How far a training has come. With the weights and the optimiser, it is all a resume needs."""
+class TrainingState:
+    """How far a training has come. A training step is one step of the optimiser."""
 
-    step: int = 0
+    train_step: int = 0
+    batches: int = 0
+    """More than `train_step` when gradients are accumulated."""
     seconds: float = 0.0
     loss_sum: float = 0.0
+    loss_count: int = 0
+    """The losses, and how many, since the last row of `history`."""
     history: list[dict[str, float]] = field(default_factory=list)
+    should_stop: bool = False
+    """A callback has asked to stop, and `min_steps` has not yet allowed it."""
+    ended: bool = False
 
 
 class TeacherForcing(pl.LightningModule):
     """Squared error on the task's labels, each divided by its position's spread.
 
-    Lightning's own step counters restart with each process, so data, learning rate and dropout
-    follow `progress.step` instead. That is what makes a resume exact.
+    Data, learning rate and dropout are functions of the seed and of `state`, which is what makes
+    a resume exact. `model` is a `models.Network`.
     """
 
     labels: Tensor
     loss_sum: Tensor
 
     def __init__(
-        self, model: ScalarTransformer, task: Task, optim: OptimSpec, spec: TrainerSpec, seed: int
+        self, model: Any, task: Task, optim: OptimSpec, spec: TrainerSpec, seed: int
     ) -> None:
         super().__init__()
         self.model, self.task, self.optim, self.spec, self.seed = model, task, optim, spec, seed
-        self.progress = Progress()
-        self.optimizer_state: dict[str, Any] | None = None
+        self.state = TrainingState()
         self.trained = [p for p in model.parameters() if p.requires_grad]
         self.register_buffer("labels", torch.from_numpy(task.labels().copy()), persistent=False)
         self.register_buffer("loss_sum", torch.zeros(()), persistent=False)
@@ -53,13 +67,39 @@ class TeacherForcing(pl.LightningModule):
         self.validation_batch = torch.tensor(chains, dtype=torch.float32)
         self.dropout_seed = torch_seed(seed, Stream.DROPOUT)
 
+    def resume(self, state: TrainingState) -> None:
+        self.state = state
+        self.loss_sum.fill_(state.loss_sum)
+
     def train_dataloader(self) -> Iterator[Tensor]:
         """This rank's slice of each remaining global batch. A block moves to the device at once."""
         share = self.spec.batch_size // self.trainer.world_size
         mine = slice(self.global_rank * share, (self.global_rank + 1) * share)
         batches = Batches(self.task, self.seed, self.spec.batch_size)
-        for block in batches.blocks(self.progress.step, self.spec.max_steps):
+        for block in batches.blocks(self.state.batches, NEVER):
             yield from torch.tensor(block[:, mine], dtype=torch.float32, device=self.device)
+
+    def val_dataloader(self) -> Any:
+        """One batch, the same on every rank, so that they all take the same decisions."""
+        return torch.utils.data.DataLoader([self.validation_batch], batch_size=None)  # type: ignore[arg-type]
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return make_optimizer(self.model, self.optim)
+
+    def on_train_start(self) -> None:
+        self._set_learning_rate()
+
+    def _set_learning_rate(self) -> None:
+        factor = self.optim.factor(self.state.train_step, self.spec.max_steps)
+        set_learning_rate(self.trainer.optimizers[0], factor)
+
+    def seed_batch(self) -> None:
+        """Seed torch's own draws, such as dropout's, for the next batch."""
+        # A CPU generator keeps only the low 32 bits, so those must change with batch and rank.
+        seed = self.dropout_seed + self.state.batches * self.trainer.world_size + self.global_rank
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
 
     def losses(self, chains: Tensor) -> tuple[Tensor, Tensor]:
         """The loss to minimise, and its squared error alone."""
@@ -68,42 +108,62 @@ class TeacherForcing(pl.LightningModule):
         error = errors.index_select(1, self.labels - 1).square().mean()
         return error + penalty, error.detach()
 
-    def training_step(self, batch: Tensor) -> Tensor:
-        self._seed_dropout()
+    def training_step(self, batch: Tensor) -> dict[str, Tensor]:
         loss, error = self.losses(batch)
-        self._record(error)
-        return loss
+        return {"loss": loss, "error": error}
 
-    def _record(self, loss: Tensor) -> None:
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if self.optim.clip:
+            torch.nn.utils.clip_grad_norm_(self.trained, self.optim.clip, foreach=True)
+
+    def on_train_batch_end(self, outputs: Any, *_: Any) -> None:
+        state, step = self.state, self.global_step
+        self._add_loss(outputs["error"])
+        state.batches += 1
+        due = False
+        if step > state.train_step:
+            state.train_step = step
+            self._set_learning_rate()
+            due = step % self.spec.log_every == 0 or step == self.spec.max_steps
+        # Lightning's own interval counts batches, and would pass over the last step.
+        self.trainer.val_check_batch = 1 if due else NEVER
+
+    def _add_loss(self, loss: Tensor) -> None:
         """Add the global batch's loss, so that rank 0's checkpoint holds every rank's share."""
         if (world := self.trainer.world_size) > 1:
             loss = loss / world
             torch.distributed.all_reduce(loss)
         self.loss_sum += loss  # read only when logged: reading would stall a GPU
+        self.state.loss_count += 1
 
-    def _seed_dropout(self) -> None:
-        # A CPU generator keeps only the low 32 bits, so those must change with step and rank.
-        seed = self.dropout_seed + self.progress.step * self.trainer.world_size + self.global_rank
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+    def validation_step(self, batch: Tensor) -> None:
+        """Log each step's teacher-forced squared error on the query, in the task's units."""
+        errors = (self.model(batch[:, :-1])[0] - batch[:, 1:])[:, -self.task.shape[1] :]
+        if self.trainer.sanity_checking:
+            return
+        state = self.state
+        loss = self.loss_sum.item() / state.loss_count
+        row = _row(state.train_step, loss, errors.square().mean(0).tolist())
+        self.require_finite(all(map(math.isfinite, row.values())))
+        self.loss_sum.zero_()
+        state.loss_count = 0
+        state.history.append(row)
+        for name, value in with_mean(row).items():  # Lightning takes `step` as the loggers' axis
+            self.log(name, torch.tensor(value, dtype=torch.float64), batch_size=1)
 
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        set_learning_rate(optimizer, self.optim.factor(self.progress.step, self.spec.max_steps))
-        if self.optim.clip:
-            torch.nn.utils.clip_grad_norm_(self.trained, self.optim.clip, foreach=True)
+    def require_finite(self, finite: bool) -> None:
+        if not finite:
+            raise Diverged(
+                f"the loss is not finite by step {self.state.train_step}; "
+                "try a lower optim.lr or optim.muon_lr"
+            )
 
-    @torch.no_grad()
-    def validation_step(self, batch: Tensor) -> dict[str, float]:
-        """Each step's teacher-forced squared error on the query, in the task's units."""
-        steps = self.task.shape[1]
-        batch = batch.to(self.device)
-        errors = (self.model.eval().predict(batch[:, :-1]) - batch[:, 1:])[:, -steps:]
-        self.model.train()
-        return {f"val_mse_step{h}": e for h, e in enumerate(errors.square().mean(0).tolist(), 1)}
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        optimizer = make_optimizer(self.model, self.optim)
-        if self.optimizer_state is not None:
-            optimizer.load_state_dict(self.optimizer_state)
-        return optimizer
+def metric_names(task: Task) -> list[str]:
+    """What `self.log` gets at each validation."""
+    return list(with_mean(_row(0, 0.0, [0.0] * task.shape[1])))
+
+
+def _row(train_step: int, loss: float, by_step: list[float]) -> dict[str, float]:
+    errors = {f"val_mse_step{h}": error for h, error in enumerate(by_step, 1)}
+    return {"step": train_step, "train_loss": loss} | errors

@@ -1,4 +1,4 @@
-"""Muon on the matrices inside the blocks, and AdamW on everything else, as one optimiser."""
+"""The optimiser: Muon on the matrices inside the blocks and AdamW on the rest, or a user's own."""
 
 import math
 from collections import defaultdict
@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gevrey_ood.errors import UserError, one_line
+from gevrey_ood.targets import make
 from gevrey_ood.training.spec import OptimSpec
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Keller Jordan's coefficients, as in torch.optim.Muon
@@ -68,6 +70,14 @@ def orthogonalise(x: Tensor) -> Tensor:
 
 def make_optimizer(model: nn.Module, spec: OptimSpec) -> torch.optim.Optimizer:
     """Each group keeps its `peak_lr`, which `set_learning_rate` scales."""
+    if spec.optimizer:
+        trained = [p for p in model.parameters() if p.requires_grad]
+        optimizer = make(
+            "optim.optimizer", spec.optimizer, torch.optim.Optimizer, trained, lr=spec.lr
+        )
+        for group in optimizer.param_groups:
+            group["peak_lr"] = group["lr"]
+        return optimizer
     by_shape: dict[tuple[int, ...], list[Tensor]] = defaultdict(list)
     rest = []
     for name, p in model.named_parameters():
@@ -85,6 +95,23 @@ def make_optimizer(model: nn.Module, spec: OptimSpec) -> torch.optim.Optimizer:
     kind = MuonAdamW if by_shape else torch.optim.AdamW
     betas = (spec.betas[0], spec.betas[1])
     return kind(groups, spec.lr, betas, weight_decay=spec.weight_decay, fused=True)
+
+
+def check_optimizer(spec: OptimSpec) -> None:
+    """Take a step on one small layer, since some optimisers refuse dense gradients only then."""
+    layer = nn.ParameterList([torch.ones(2, 2), torch.ones(2)])
+    optimizer = make_optimizer(layer, spec)
+
+    def closure() -> Any:
+        loss = torch.stack([p.square().sum() for p in layer]).sum()
+        loss.backward()
+        return loss
+
+    try:
+        optimizer.step(closure)
+    except Exception as error:  # anyone's class
+        name = type(optimizer).__name__
+        raise UserError(f"optim.optimizer: {name} cannot take a step: {one_line(error)}") from None
 
 
 def set_learning_rate(optimizer: torch.optim.Optimizer, factor: float) -> None:

@@ -8,7 +8,9 @@ LOOPBACK = "127.0.0.1"
 
 @dataclass(frozen=True)
 class Rank:
-    rank: int = 0
+    """`number` counts all the ranks from 0, and `local_rank` those on the same node."""
+
+    number: int = 0
     local_rank: int = 0
     node: int = 0
     world_size: int = 1
@@ -18,7 +20,7 @@ class Rank:
 
 
 def started_as() -> Rank | None:
-    """This process's place, if `srun` or `torchrun` started several copies of it."""
+    """This process's rank, if `srun` or `torchrun` started several copies of it."""
     env = os.environ
     if int(env.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in env:
         numbers = (int(env.get(k, 0)) for k in ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE"))

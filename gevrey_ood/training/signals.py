@@ -1,15 +1,23 @@
-"""Hold back the signals that end a job until a step is complete and saved."""
+"""Hold back the signals that end a job until a training step is complete and saved."""
 
 import signal
 import threading
+import time
 from types import FrameType
 
 # USR2 is how submitit learns of a time limit or a pre-emption; its own handler then requeues.
-STOPPING = [getattr(signal, n) for n in ("SIGTERM", "SIGINT", "SIGUSR2") if hasattr(signal, n)]
+# USR1 is what Lightning's guide has SLURM send.
+_NAMES = ("SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2")
+STOPPING = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+SECOND_PRESS_SECONDS = 2.0  # a wrapper such as `timeout` passes one Ctrl-C on twice
+
+
+class Interrupted(BaseException):
+    """Carries its cause through Lightning, which would turn a KeyboardInterrupt into status 1."""
 
 
 class HeldSignals:
-    """Create this before Lightning installs its handlers, and `hold` after it has.
+    """Create this before Lightning installs its handlers, and `hold` again after it has.
 
     Lightning's own would exit with status 0 and, under DDP, start a collective inside the handler.
     """
@@ -17,21 +25,23 @@ class HeldSignals:
     def __init__(self) -> None:
         on_main = threading.current_thread() is threading.main_thread()
         self.previous = {number: signal.getsignal(number) for number in STOPPING if on_main}
-        self.pending: list[int] = []
+        self.pending: dict[int, float] = {}
+        """{signal: when it came}."""
 
     def hold(self) -> None:
         for number, handler in self.previous.items():
             signal.signal(number, handler if handler is signal.SIG_IGN else self._record)
 
     def _record(self, number: int, frame: FrameType | None) -> None:
-        self.pending.append(number)
+        waited = time.monotonic() - self.pending.setdefault(number, time.monotonic())
+        if number == signal.SIGINT and waited > SECOND_PRESS_SECONDS:
+            raise Interrupted from KeyboardInterrupt()
 
     def deliver(self) -> None:
         """Pass the held signals to whoever had them before, or exit with 128 + the number."""
-        while self.pending:
-            number = self.pending.pop(0)
-            handler = self.previous[number]
-            if not callable(handler) or handler is signal.default_int_handler:
+        for number in list(self.pending):
+            del self.pending[number]
+            if not callable(handler := self.previous[number]):
                 raise SystemExit(128 + number)
             handler(number, None)
 

@@ -1,19 +1,50 @@
 """The settings of a training."""
 
 import math
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from gevrey_ood.settings import Settings
+from gevrey_ood.errors import UserError
+from gevrey_ood.settings import Settings, keeping_nulls
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
+Arguments = dict[str, Any]
+"""What `hydra.utils.instantiate` takes: a `_target_`, and that class's own arguments."""
+
 HASHED = ("max_steps", "batch_size", "precision")
-"""The trainer's keys that enter a run's hash."""
+"""The trainer's keys that always enter a run's hash."""
+BUILT_IN_OPTIMIZER = ("muon_lr", "momentum", "betas", "weight_decay")
+"""The keys of `optim` that `optim.optimizer` replaces."""
+HARMLESS_OPTIONS = ("profiler", "detect_anomaly", "enable_model_summary", "num_sanity_val_steps")
+HARMLESS_CALLBACKS = re.compile(
+    r"pytorch_lightning\.callbacks(\.\w+)?\.(ModelCheckpoint|LearningRateMonitor|DeviceStatsMonitor"
+    r"|ModelSummary|RichModelSummary|TQDMProgressBar|RichProgressBar)"
+)
+_ONE_EPOCH = "the data is an endless stream, so use trainer.max_steps"
+OWNED_OPTIONS = {
+    **{key: f"use trainer.{key}" for key in ("accelerator", "devices", "num_nodes", "precision")},
+    **dict.fromkeys(("max_steps", "fast_dev_run"), "use trainer.max_steps"),
+    **dict.fromkeys(("max_epochs", "min_epochs", "limit_train_batches"), _ONE_EPOCH),
+    **dict.fromkeys(("overfit_batches", "reload_dataloaders_every_n_epochs"), _ONE_EPOCH),
+    **dict.fromkeys(("val_check_interval", "check_val_every_n_epoch"), "use trainer.log_every"),
+    **dict.fromkeys(("limit_val_batches", "log_every_n_steps"), "use trainer.log_every"),
+    **dict.fromkeys(("strategy", "plugins", "use_distributed_sampler"), "use trainer=ddp"),
+    **dict.fromkeys(("callbacks", "enable_checkpointing"), "use the callbacks group"),
+    **dict.fromkeys(("default_root_dir", "model_registry"), "use out"),
+    "logger": "use the logger group",
+    "enable_progress_bar": "use trainer.progress",
+    "barebones": "a run needs its metrics and checkpoints",
+}
+"""The `Trainer` arguments that an exact resume or a run's files depend on, and what to do."""
 
 
 class OptimSpec(Settings):
-    """AdamW at `lr`; with `muon_lr`, Muon takes over the matrices inside the blocks."""
+    """AdamW at `lr`; with `muon_lr`, Muon takes over the matrices inside the blocks.
+
+    `optimizer` replaces both, and keeps `lr`, the schedule and `clip`.
+    """
 
     lr: float = Field(gt=0)
     muon_lr: float | None = Field(gt=0)
@@ -25,6 +56,18 @@ class OptimSpec(Settings):
     decay: float = Field(ge=0, le=1)
     schedule: Literal["polynomial", "cosine"]
     power: float = Field(gt=0)
+    optimizer: Arguments | None = None
+
+    @field_validator("optimizer")
+    @classmethod
+    def _is_a_class(cls, arguments: Arguments | None) -> Arguments | None:
+        if arguments is None:
+            return None
+        if "_target_" not in arguments:
+            raise ValueError("needs a `_target_`, such as torch.optim.RMSprop")
+        if given := {"lr", "params"} & arguments.keys():
+            raise ValueError(f"`{given.pop()}` is set by the pipeline; the rate is optim.lr")
+        return {key: value for key, value in arguments.items() if key != "_partial_"}
 
     @model_validator(mode="after")
     def _muon_is_whole(self) -> Self:
@@ -32,8 +75,16 @@ class OptimSpec(Settings):
             raise ValueError("optim.muon_lr and optim.momentum go together: set both or neither")
         return self
 
+    def unused(self) -> dict[str, str]:
+        """{field: who ignores it}."""
+        return dict.fromkeys(BUILT_IN_OPTIMIZER if self.optimizer else (), "optim.optimizer")
+
+    def identity(self) -> dict[str, Any]:
+        own = {"optimizer": keeping_nulls(self.optimizer)} if self.optimizer else {}
+        return self.model_dump(exclude={"optimizer", *self.unused()}) | own
+
     def factor(self, step: int, steps: int) -> float:
-        """The learning rates' multiplier at `step` (from 0) of `steps`.
+        """The learning rates' multiplier at the training step `step` (from 0) of `steps`.
 
         It rises over the first `warmup` share. Polynomial: it falls to 0 over the last `decay`
         share. Cosine: it follows a cosine whose half period is the `decay` share.
@@ -61,6 +112,14 @@ class TrainerSpec(Settings):
     log_every: int = Field(ge=1)
     checkpoint_seconds: float = Field(ge=0)
     progress: bool
+    options: dict[str, Any] | None = None
+    """Any further arguments of Lightning's `Trainer`."""
+
+    @model_validator(mode="after")
+    def _options_are_free(self) -> Self:
+        for key in (self.options or {}).keys() & OWNED_OPTIONS.keys():
+            raise ValueError(f"trainer.options.{key} is set by the pipeline; {OWNED_OPTIONS[key]}")
+        return self
 
     @model_validator(mode="after")
     def _batch_divides(self) -> Self:
@@ -77,4 +136,28 @@ class TrainerSpec(Settings):
 
     def identity(self) -> dict[str, Any]:
         """The values that determine the weights, up to rounding."""
-        return self.model_dump(include=set(HASHED))
+        options = {k: v for k, v in (self.options or {}).items() if k not in HARMLESS_OPTIONS}
+        own = {"options": keeping_nulls(options)} if options else {}
+        return self.model_dump(include=set(HASHED)) | own
+
+
+def parse_callbacks(group: Any) -> dict[str, Arguments]:
+    """The `callbacks` group as {name: arguments}. A callback set to null is left out."""
+    if not isinstance(group, dict | None):
+        raise UserError("callbacks is a group; add one as +callbacks.NAME._target_=")
+    callbacks = {name: given for name, given in (group or {}).items() if given is not None}
+    for name, given in callbacks.items():
+        if not (isinstance(given, dict) and isinstance(given.get("_target_"), str)):
+            raise UserError(f"callbacks.{name} needs a `_target_`: +callbacks.{name}._target_=")
+    return callbacks
+
+
+def is_harmless(callback: Arguments) -> bool:
+    """Whether it is one of Lightning's own callbacks that cannot change the weights."""
+    return bool(HARMLESS_CALLBACKS.fullmatch(callback["_target_"]))
+
+
+def callbacks_identity(callbacks: dict[str, Arguments], spec: TrainerSpec) -> dict[str, Any] | None:
+    """Their order counts and their names do not. They act on validations, so `log_every` counts."""
+    acting = [keeping_nulls(given) for given in callbacks.values() if not is_harmless(given)]
+    return {"in_order": acting, "log_every": spec.log_every} if acting else None

@@ -14,11 +14,12 @@ import sys
 import time
 from pathlib import Path
 
-import gevrey_ood
-from gevrey_ood import cli, tasks, theory
 from gevrey_ood.pipeline.compose import Composer
 from gevrey_ood.pipeline.experiment import plan_sweep
 from gevrey_ood.pipeline.plan import Plan
+
+import gevrey_ood
+from gevrey_ood import cli, tasks, theory
 
 RELEASE, HERE = Path(sys.argv[1]).resolve(), Path(__file__).resolve().with_name("format1")
 SMALL = [

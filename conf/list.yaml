@@ -1,0 +1,6 @@
+defaults: [out, _self_]
+
+hydra:
+  help:
+    header: |
+      Show the stored runs in `out`, and the settings that differ.

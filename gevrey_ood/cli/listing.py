@@ -1,0 +1,46 @@
+"""What is stored: each run's status, and the settings that tell it from the others."""
+
+from pathlib import Path
+from typing import Any
+
+from gevrey_ood.console import align
+from gevrey_ood.errors import UserError
+from gevrey_ood.runs.run import Run
+from gevrey_ood.settings import flatten
+from gevrey_ood.tasks.keys import SEEDS, SHARED_KEYS
+
+
+def list_runs(out: Path) -> str:
+    runs = Run.all_in(out)
+    if not runs:
+        return f"No runs in {out}."
+    settings, lines = {}, []
+    for run in runs:
+        try:
+            settings[run] = _settings(run)
+        except UserError as error:
+            lines.append([str(run.path), "unreadable", str(error)])
+    for run, own in settings.items():
+        peers = [other for other in settings.values() if other["task.name"] == own["task.name"]]
+        differing = [key for key in own if any(other.get(key) != own[key] for other in peers)]
+        shown = " ".join(f"{key}={own[key]}" for key in differing if own[key] is not None)
+        lines.append([str(run.path), _status(run), shown])
+    return align([["run", "status", "settings that differ"], *sorted(lines)], left=3)
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    """The run's identity, under the keys that a user would type."""
+    values = flatten(run.meta["identity"])
+    for key in SHARED_KEYS:
+        if f"task.{key}" in values:
+            values[key] = values.pop(f"task.{key}")
+    for key in SEEDS[1:]:  # each follows the first, unless it is given
+        if values.get(key) == values[SEEDS[0]]:
+            values[key] = None
+    return values
+
+
+def _status(run: Run) -> str:
+    done, steps = run.meta["step"], run.meta["identity"].get("trainer", {}).get("max_steps", 0)
+    partly = run.status == "incomplete" or (run.finished and done < steps)
+    return f"{run.status} ({done} of {steps} steps)" if partly else run.status

@@ -1,0 +1,56 @@
+"""The overrides that Hydra gets for each program.
+
+Before it calls a sweeper, Hydra composes one config from all that is not swept. That config has
+each swept group's default option, which may lack a key that the jobs' own options have.
+"""
+
+from gevrey_ood.cli.arguments import CommandLine
+from gevrey_ood.config import stored
+from gevrey_ood.config.compose import Composer
+from gevrey_ood.config.overrides import GROUPS, forced, key_of, parse, tidy
+from gevrey_ood.runs.run import Run
+from gevrey_ood.sweeps.grid import expand
+
+
+def for_train(line: CommandLine, multirun: bool) -> list[str]:
+    overrides = tidy(line.overrides, multirun)
+    if multirun and line.only_shows:
+        return _first_job(line, overrides)
+    sweeps_a_group = any(key_of(o) in GROUPS and parse(o).is_sweep_override() for o in overrides)
+    return list(map(forced, overrides)) if multirun and sweeps_a_group else overrides
+
+
+def for_sweep(line: CommandLine, multirun: bool) -> list[str]:
+    """An experiment's parts choose their own options, so no key can be checked beforehand."""
+    overrides = tidy(line.overrides, multirun, (*GROUPS, "experiment"))
+    return list(map(forced, _first_job(line, overrides) if line.only_shows else overrides))
+
+
+def for_evaluate(line: CommandLine, multirun: bool) -> list[str]:
+    """Also gives Hydra the first run's config, and the folders that the runs were trained with."""
+    overrides = for_train(line, multirun)
+    runs = [Run.open(path) for o in overrides if key_of(o) == "run" for path in _paths(o)]
+    typed = overrides
+    for run in runs:
+        overrides = stored.without_fixed_groups(run, typed)
+        line.folders += [folder for folder in run.live_folders() if folder not in line.folders]
+    stored.offer(stored.over_defaults(runs[0] if runs else None), list(map(key_of, overrides)))
+    return overrides
+
+
+def _paths(override: str) -> list[str]:
+    parsed = parse(override)
+    several = parsed.is_sweep_override()
+    values = (
+        [parse(f"run={v}").value() for v in parsed.sweep_string_iterator()]
+        if several
+        else [parsed.value()]
+    )
+    return [str(value) for value in values if value]
+
+
+def _first_job(line: CommandLine, overrides: list[str]) -> list[str]:
+    """Hydra's --cfg and --info show one job."""
+    if not any(parse(override).is_sweep_override() for override in overrides):
+        return overrides
+    return expand(Composer.new(folders=line.folders), overrides)[0]

@@ -1,0 +1,45 @@
+"""Tasks, shifts and models from their groups."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from gevrey_ood.errors import UserError
+from gevrey_ood.models import Decoder, Model
+from gevrey_ood.targets import find_class
+from gevrey_ood.tasks import Shift, Task
+from gevrey_ood.tasks.keys import SHARED_KEYS
+
+Built = TypeVar("Built", Task, Shift, Model)
+
+
+def build(kind: type[Built], values: Mapping[str, Any]) -> Built:
+    """The task, the shift or the model of a whole configuration."""
+    group = kind.__name__.lower()
+    cls = class_of(kind, values)
+    shared = {key: values[key] for key in shared_keys(cls, values[group]) if key in values}
+    own = {k: value for k, value in values[group].items() if k != "_target_" and value != "???"}
+    return cls.parse(shared | own, group, bare=tuple(shared))
+
+
+def class_of(kind: type[Built], values: Mapping[str, Any]) -> type[Built]:
+    group = kind.__name__.lower()
+    settings = values.get(group)
+    if kind is Model and isinstance(settings, Mapping) and "_target_" not in settings:
+        return Decoder  # type: ignore[return-value]
+    if not isinstance(settings, Mapping) or "_target_" not in settings:
+        raise UserError(f"{group} needs a `_target_`, such as my_file.My{kind.__name__}")
+    cls = find_class(group, settings["_target_"], kind)
+    named = hasattr(cls, "name") or "name" in cls.model_fields
+    if missing := sorted(cls.__abstractmethods__) + ([] if named else ["name"]):
+        raise UserError(f"{group}._target_={settings['_target_']}: the class needs `{missing[0]}`")
+    return cls
+
+
+def shared_keys(cls: type[Built], settings: Mapping[str, Any]) -> list[str]:
+    """The top-level keys that `cls` takes, beside its group's `settings`."""
+    return [key for key in SHARED_KEYS if key in cls.model_fields and key not in settings]
+
+
+def as_settings(item: Task | Shift) -> dict[str, Any]:
+    """The group from which `build` makes `item` again."""
+    return {"_target_": f"{type(item).__module__}.{type(item).__qualname__}", **item.model_dump()}

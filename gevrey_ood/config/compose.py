@@ -1,0 +1,131 @@
+"""Compose a configuration with Hydra, into plain values."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from gevrey_ood.config.explain import HYDRA_ERRORS, explain
+from gevrey_ood.config.overrides import GROUPS, key_of
+from gevrey_ood.config.search_path import new_loader, without_foreign_schemas
+from gevrey_ood.errors import UserError
+from gevrey_ood.presets import CONF
+from gevrey_ood.settings import flatten
+
+
+@dataclass(frozen=True)
+class Config:
+    """A resolved configuration and how it was made. It holds JSON types only."""
+
+    values: dict[str, Any]
+    choices: dict[str, str]
+    """The option that each group took."""
+    overrides: list[str]
+    folders: list[str]
+    """The user's own config folders, which may hold Python files too."""
+    links: dict[str, str]
+    """{dotted key: the top-level key that it refers to as `${key}`}."""
+
+    @classmethod
+    def of(cls, node: DictConfig, hydra: Any) -> Self:
+        """From a job's config and Hydra's record of how it composed that."""
+        node = OmegaConf.masked_copy(node, [str(key) for key in node if key != "hydra"])
+        raw: Any = OmegaConf.to_container(node)
+        values: Any = OmegaConf.to_container(node, resolve=True)
+        found = {key: re.search(r"\$\{(\w+)\}", str(text)) for key, text in flatten(raw).items()}
+        sources = [
+            source.path for source in hydra.runtime.config_sources if source.schema == "file"
+        ]
+        return cls(
+            values,
+            {k: str(v) for k, v in hydra.runtime.choices.items() if v and "/" not in k},
+            list(hydra.overrides.task),
+            [folder for folder in sources if folder != str(CONF)],
+            {key: match[1] for key, match in found.items() if match},
+        )
+
+    @property
+    def given(self) -> list[str]:
+        return [key_of(override) for override in self.overrides]
+
+    def lookup(self, key: str) -> Any:
+        """The option of a group, or the value of a dotted key; None if there is neither."""
+        return self.choices.get(key, self._flat.get(key))
+
+    def without(self, keys: Collection[str]) -> Self:
+        """Less the top-level `keys` of a command that builds on train's."""
+        return replace(
+            self,
+            values={key: value for key, value in self.values.items() if key not in keys},
+            choices={key: value for key, value in self.choices.items() if key not in keys},
+        )
+
+    @cached_property
+    def _flat(self) -> dict[str, Any]:
+        return flatten(self.values)
+
+
+@dataclass(frozen=True)
+class Composer:
+    """Composes the `primary` config under any overrides. `always` come before them."""
+
+    loader: ConfigLoader
+    primary: str
+    always: Sequence[str] = ()
+
+    @classmethod
+    def new(cls, primary: str = "train", folders: Sequence[str] = ()) -> Self:
+        """For use outside a Hydra program, or inside someone else's."""
+        return cls(new_loader(folders), primary)
+
+    @classmethod
+    def of(cls, loader: ConfigLoader, hydra: Any) -> Self:
+        """One that composes as the running program did, whose `hydra` node this is."""
+        paths = [o for o in hydra.overrides.hydra if key_of(o) == "hydra.searchpath"]
+        return cls(loader, hydra.job.config_name, paths)
+
+    def options(self, group: str) -> list[str]:
+        return self.loader.get_group_options(group)
+
+    def compose(self, overrides: Sequence[str] = ()) -> Config:
+        with self.explained(overrides):
+            every = [*self.always, *overrides]
+            with without_foreign_schemas():
+                node = self.loader.load_configuration(self.primary, every, RunMode.RUN)
+            with _as_hydra_config(node):
+                return Config.of(node, node.hydra)
+
+    @contextmanager
+    def explained(self, overrides: Sequence[str]) -> Iterator[None]:
+        """Turn Hydra's pages of error text into a line."""
+        try:
+            yield
+        except HYDRA_ERRORS as error:
+            raise UserError(self.explain(error, overrides)) from None
+
+    def explain(self, error: Exception, overrides: Sequence[str]) -> str:
+        def known(key: str) -> dict[str, Any]:
+            groups = [o for o in overrides if key_of(o) in GROUPS and key_of(o) != key]
+            config = self.compose([re.sub(r"=([^\[,]*),.*", r"=\1", o) for o in groups])
+            return config.choices | config.values
+
+        return explain(error, overrides, known)
+
+
+@contextmanager
+def _as_hydra_config(node: DictConfig) -> Iterator[None]:
+    """So that `${hydra:runtime.cwd}` resolves, as it does in a single run."""
+    state = HydraConfig.instance()
+    before = state.cfg
+    state.set_config(node)
+    try:
+        yield
+    finally:
+        state.cfg = before

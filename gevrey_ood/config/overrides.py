@@ -1,0 +1,61 @@
+"""Command-line overrides, in Hydra's grammar."""
+
+from collections.abc import Sequence
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from gevrey_ood.errors import UserError
+
+GROUPS = ("task", "shift", "model", "optim", "trainer", "logger", "callbacks")
+TEXT_KEYS = {"out", "run", "name", "path", "task.path", "shift.path", "model.pretrained"}
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def is_for_hydra(override: str) -> bool:
+    return key_of(override).startswith(("hydra.", "hydra/"))
+
+
+def quoted(text: object) -> str:
+    return QuotedString(str(text), Quote.single).with_quotes()
+
+
+def tidy(overrides: Sequence[str], lists: bool, groups: Sequence[str] = GROUPS) -> list[str]:
+    """What a user typed, as Hydra needs it. With `lists`, a comma parts several values.
+
+    Paths and names stay text: Hydra refuses `my (new) data.csv` and reads `007` as 7. A plus
+    before one of the `groups` is dropped: other Hydra programs need it, and here it would clash.
+    """
+    tidied = [
+        _quote_path(o.removeprefix("+") if key_of(o) in groups else o, lists) for o in overrides
+    ]
+    for override in tidied:
+        parse(override)
+    return tidied
+
+
+def _quote_path(override: str, lists: bool) -> str:
+    key, _, value = override.partition("=")
+    if key_of(key) not in TEXT_KEYS or value in ("", "null") or value[0] in "'\"":
+        return override
+    parts = value.split(",") if lists and key not in ("out", "name") else [value]
+    return f"{key}={','.join(map(quoted, parts))}"
+
+
+def forced(override: str) -> str:
+    """A key inside a group, set whether or not the group's option has it."""
+    inside = "." in key_of(override) and not is_for_hydra(override) and override[0] not in "+~"
+    return f"++{override}" if inside else override
+
+
+def parse(override: str, parser: OverridesParser | None = None) -> Override:
+    try:
+        return (parser or OverridesParser.create()).parse_overrides([override])[0]
+    except HydraException:
+        raise UserError(
+            f"{override}: not an override; write key=value, and quote odd text as \"key='a b'\""
+        ) from None

@@ -1,0 +1,172 @@
+"""A configuration as checked objects, and the run that it names."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field
+
+from gevrey_ood.config.build import build, shared_keys
+from gevrey_ood.config.compose import Config
+from gevrey_ood.config.overrides import GROUPS
+from gevrey_ood.config.search_path import make_importable
+from gevrey_ood.errors import UserError
+from gevrey_ood.evaluation.spec import EvalSpec
+from gevrey_ood.models import Model, TrainableModel
+from gevrey_ood.reporting.spec import LoggerSpec
+from gevrey_ood.runs.run import Run
+from gevrey_ood.settings import digest
+from gevrey_ood.tasks import Shift, Task
+from gevrey_ood.tasks.keys import SEEDS, SHARED_KEYS, Seed, ShiftSizes
+from gevrey_ood.training.spec import (
+    HASHED,
+    Arguments,
+    OptimSpec,
+    TrainerSpec,
+    callbacks_identity,
+    parse_callbacks,
+)
+
+
+class TopLevel(ShiftSizes):
+    """Checked even where nothing reads them: a bad value is a mistake either way."""
+
+    seed: Seed
+    split_seed: Seed
+    out: str = Field(min_length=1)
+    retrain: bool
+    run: str | None = None
+    """The folder of the stored run that `evaluate` works on."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    top_level: TopLevel
+    task: Task
+    shift: Shift
+    model: Model
+    optim: OptimSpec
+    trainer: TrainerSpec
+    callbacks: dict[str, Arguments]
+    eval: EvalSpec
+    logger: LoggerSpec
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        make_importable(config.folders)
+        values = config.values
+        groups = (*GROUPS, "eval")
+        if wrong := [g for g in groups if g != "callbacks" and not isinstance(values.get(g), dict)]:
+            raise UserError(f"{wrong[0]} is a group of keys; set one of them, as {wrong[0]}.key=")
+        users_own = set(config.links.values()) - set(TopLevel.model_fields)
+        plan = cls(
+            config,
+            TopLevel.parse({k: v for k, v in values.items() if k not in (*groups, *users_own)}),
+            build(Task, values),
+            build(Shift, values),
+            build(Model, values),
+            OptimSpec.parse(values["optim"], "optim"),
+            TrainerSpec.parse(values["trainer"], "trainer"),
+            parse_callbacks(values.get("callbacks")),
+            EvalSpec.parse(values["eval"], "eval"),
+            LoggerSpec.of(values["logger"]),
+        )
+        for shift in plan.shifts:
+            shift.check(plan.task)
+        return plan
+
+    @cached_property
+    def shifts(self) -> list[Shift]:
+        """The requested shift, then the rest of its grid."""
+        return list({shift.id: shift for shift in (self.shift, *self.shift.along_grid())}.values())
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """What determines the weights, and nothing else."""
+        untrained = {
+            "task": self.task.identity(),
+            "model": self.model.identity(),
+            "seed": self.seed,
+        }
+        if not self.trains:
+            return untrained
+        return untrained | {
+            "optim": self.optim.identity(),
+            "trainer": self.trainer.identity(),
+            "callbacks": callbacks_identity(self.callbacks, self.trainer),
+        }
+
+    @property
+    def trains(self) -> bool:
+        return isinstance(self.model, TrainableModel)
+
+    @property
+    def seed(self) -> int:
+        return self.top_level.seed
+
+    @property
+    def retrain(self) -> bool:
+        return self.top_level.retrain
+
+    @property
+    def evaluates_only(self) -> bool:
+        """Whether this is a plan of `evaluate`, which starts from a run's folder."""
+        return self.top_level.run is not None
+
+    @cached_property
+    def id(self) -> str:
+        return f"{self.task.name}-{digest(self.identity)}"
+
+    @cached_property
+    def variant(self) -> str:
+        """The hash without the seeds."""
+        no_seeds = dict.fromkeys(SEEDS)
+        return digest(self.identity | no_seeds | {"task": self.identity["task"] | no_seeds})
+
+    @property
+    def out(self) -> Path:
+        return Path(self.top_level.out).expanduser()
+
+    @cached_property
+    def run(self) -> Run:
+        return Run(Path(self.top_level.run) if self.top_level.run else self.out / self.id)
+
+    def resolved(self) -> dict[str, Any]:
+        """The configuration with the values that the objects hold, such as absolute paths."""
+        values = dict(self.config.values)
+        for group, item in (("task", self.task), ("shift", self.shift), ("model", self.model)):
+            held = item.model_dump()
+            values[group] = {key: held.get(key, value) for key, value in values[group].items()}
+        return values
+
+    def reads(self, group: str) -> list[str]:
+        """The top-level keys that the `task` or the `shift` takes."""
+        return shared_keys(type(getattr(self, group)), self.config.values[group])
+
+    @cached_property
+    def shift_key(self) -> str | None:
+        """The override that moves the shift: `beta`, or `shift.size` for a key in its own group."""
+        key = self.shift.key
+        if key is None or key in self.reads("shift"):
+            return key
+        return self.config.links.get(f"shift.{key}", f"shift.{key}")
+
+    @cached_property
+    def unused(self) -> dict[str, str]:
+        """{key: who ignores it}."""
+        used = {*self.reads("task"), *self.reads("shift"), *self.config.links.values()}
+        by = f"task={self.task.name} with shift={self.shift.name}"
+        unused = {key: by for key in SHARED_KEYS if key not in used}
+        for group, item in (("model", self.model), ("optim", self.optim)):
+            unused |= {f"{group}.{key}": by for key, by in item.unused().items()}
+        if not self.trains:
+            training = ("optim", "callbacks", *(f"trainer.{key}" for key in (*HASHED, "options")))
+            given = [key for key in self.config.given if key.startswith(training)]
+            unused |= dict.fromkeys(given, "a model that is not trained")
+        return unused
+
+    def ignored(self) -> dict[str, str]:
+        """The unused keys that the user gave."""
+        return {key: self.unused[key] for key in self.config.given if key in self.unused}

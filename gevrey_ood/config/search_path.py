@@ -1,0 +1,91 @@
+"""Where Hydra looks for YAML files, and Python for a `_target_`: in ours, then in the user's."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from hydra import initialize_config_dir
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobRuntime
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from hydra.version import VersionBase
+
+from gevrey_ood.errors import UserError
+from gevrey_ood.presets import CONF
+
+VERSION_BASE = "1.3"
+_folders: ContextVar[Sequence[str]] = ContextVar("folders", default=())
+
+
+class _UsersFolders(SearchPathPlugin):
+    """Hydra's own --config-dir takes one folder, and only on a command line."""
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        for folder in _folders.get():
+            search_path.append("command-line", f"file://{folder}")
+
+
+@contextmanager
+def searching(folders: Sequence[str]) -> Iterator[None]:
+    """A Hydra that starts within this also looks in `folders`."""
+    Plugins.instance().register(_UsersFolders)
+    token = _folders.set(folders)
+    try:
+        yield
+    finally:
+        _folders.reset(token)
+
+
+def config_folder(given: str | Path) -> str:
+    folder = Path(given).expanduser().absolute()
+    if not folder.is_dir():
+        raise UserError(f"--config-dir {given}: no such folder")
+    return str(folder)
+
+
+def new_loader(folders: Sequence[str]) -> ConfigLoader:
+    """Hydra on our configs and on `folders`. A Hydra that is running already is left as it was."""
+    state, base = GlobalHydra.instance(), VersionBase.instance()
+    running, version, job = state.hydra, base.getbase(), JobRuntime().get("name")
+    state.clear()
+    try:
+        with searching(folders):
+            initialize_config_dir(str(CONF), version_base=VERSION_BASE)
+        return state.config_loader()
+    finally:
+        state.hydra, base.version_base = running, version
+        JobRuntime().set("name", job)
+
+
+@contextmanager
+def without_foreign_schemas() -> Iterator[None]:
+    """Hydra would check our `model/gpt2` against any schema that another program stored so."""
+    store = ConfigStore.instance()
+    every = store.repo
+    store.repo = {k: v for k, v in every.items() if k == "hydra" or not (CONF / k).exists()}
+    try:
+        yield
+    finally:
+        store.repo = every
+
+
+@contextmanager
+def store_not_copied() -> Iterator[None]:
+    """For --help, in which Hydra would copy every stored schema for each group that it lists."""
+    store = ConfigStore.instance()
+    vars(store)["__deepcopy__"] = lambda _: store
+    try:
+        yield
+    finally:
+        del vars(store)["__deepcopy__"]
+
+
+def make_importable(folders: Sequence[str]) -> None:
+    """Let `_target_` name a Python file in the user's config folders or the working directory."""
+    sys.path += [folder for folder in (*folders, str(Path.cwd())) if folder not in sys.path]

@@ -1,0 +1,1 @@
+"""Files ↔ arrays of chains."""

@@ -1,0 +1,56 @@
+"""Bind the shifts that depend on a predictor, and keep each search with that predictor's run."""
+
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gevrey_ood.models import Predictor
+from gevrey_ood.runs.files import atomic
+from gevrey_ood.runs.provenance import outside_code
+from gevrey_ood.settings import digest
+from gevrey_ood.tasks import AdaptiveShift, Array, Shift, Task
+from gevrey_ood.tasks.streams import Stream, generator
+
+
+@dataclass
+class Searches:
+    """One predictor's searches. With a `folder`, which is inside its run, they are kept there."""
+
+    predictor: Predictor
+    task: Task
+    seed: int
+    folder: Path | None = None
+    _found: dict[str, dict[str, Array]] = field(default_factory=dict)
+
+    def bind(self, shift: Shift) -> Shift:
+        """`shift`, ready to sample from. A shift that is not adaptive is ready as it is."""
+        if not isinstance(shift, AdaptiveShift):
+            return shift
+        settings = shift.identity() | {shift.key or "": None}
+        made_with = [shift.version, settings, outside_code(self.task, shift), self.seed]
+        name = f"{shift.name}-{digest(made_with, 12)}"
+        if name not in self._found:
+            self._found[name] = self._stored(name) or self._search(shift, name)
+        return shift.bound(self._found[name])
+
+    def _stored(self, name: str) -> dict[str, Array] | None:
+        if self.folder is None:
+            return None
+        try:
+            with np.load(self.folder / f"{name}.npz") as arrays:
+                return dict(arrays)
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile):  # absent or damaged
+            return None
+
+    def _search(self, shift: AdaptiveShift, name: str) -> dict[str, Array]:
+        found: dict[str, Any] = shift.search(
+            self.task, self.predictor, generator(self.seed, Stream.SEARCH)
+        )
+        if self.folder is not None:
+            self.folder.mkdir(exist_ok=True)
+            with atomic(self.folder / f"{name}.npz") as partial, partial.open("wb") as file:
+                np.savez(file, allow_pickle=False, **found)
+        return found

@@ -1,0 +1,92 @@
+"""Every result column, declared once. Files, the terminal, figures and summaries read this."""
+
+from typing import Literal, NamedTuple
+
+from gevrey_ood.tasks.keys import SEEDS
+
+Kind = Literal["name", "size", "loss", "distance", "bound", "other"]
+
+
+class Column(NamedTuple):
+    """`kind` says how a column is shown.
+
+    A `name` says whose row it is, and a `size` where a shift lies on an axis. A `loss` and a
+    `bound` are on the scale of the squared error: each gets a column in the terminal, a line in
+    the figures and a curve in W&B. All of these, and a `distance`, are averaged over seeds.
+    """
+
+    name: str
+    kind: Kind = "other"
+    type: Literal["float64", "Int64", "string", "boolean"] = "float64"
+    label: str = ""
+
+
+def _names(*names: str) -> list[Column]:
+    return [Column(name, "name", "string") for name in names]
+
+
+def _counts(*names: str) -> list[Column]:
+    return [Column(name, "name", "Int64") for name in names]
+
+
+def _with_errors(kind: Kind, *names: str, label: str = "") -> list[Column]:
+    """Each column, followed by its standard error."""
+    return [c for name in names for c in (Column(name, kind, label=label), Column(f"{name}_se"))]
+
+
+_ORIGIN = [
+    *_names("run", "variant", "task", "model"),
+    *_counts(*SEEDS),
+    Column("alpha"),
+]
+_SHIFT = [*_names("shift_id", "shift_type"), Column("shift_value", "size")]
+_LOSS = [*_names("predictor", "mode"), *_counts("step", "n"), *_with_errors("loss", "mse")]
+_MADE_WITH = _names("eval_id")
+
+TABLES: dict[str, list[Column]] = {
+    "results": [
+        *_ORIGIN,
+        *_SHIFT,
+        Column("shift_size", "size"),
+        *_names("shift_side"),
+        Column("disjoint", type="boolean"),
+        *_LOSS,
+        Column("w1_paper", "distance"),
+        *_with_errors("distance", "w1_lower", "w1_upper", "w2_upper", "w1_floor"),
+        *_with_errors("distance", "l1_lower", "l1_upper"),
+        Column("bound_paper", "bound", label="paper"),
+        Column("bound_repaired", "bound", label="repaired"),
+        Column("bound_residual", "bound", label="residual"),
+        *_MADE_WITH,
+    ],
+    "by_demo": [*_ORIGIN, *_SHIFT, *_counts("demos"), *_LOSS, *_MADE_WITH],
+    "smoothness": [
+        *_ORIGIN,
+        *_SHIFT,
+        *_counts("step"),
+        Column("verdict", type="string"),
+        *map(Column, ("order", "raw_median", "raw_q1", "raw_q3", "c", "exponent")),
+        Column("predicted_verdict", type="string"),
+        Column("predicted_order"),
+        *_counts("segments"),
+        *_with_errors("other", "share_not_gevrey", "share_not_shown"),
+        *_MADE_WITH,
+    ],
+}
+
+_RESULT_KEY = ["run", "shift_id", "predictor", "mode", "step", "n"]
+KEYS = {
+    "results": _RESULT_KEY,
+    "by_demo": [*_RESULT_KEY, "demos"],
+    "smoothness": ["run", "shift_id", "step"],
+}
+"""A table has one row for each key. A file must have these columns; it may lack any other."""
+
+
+def names(table: str) -> list[str]:
+    return [column.name for column in TABLES[table]]
+
+
+def of_kind(*kinds: Kind) -> list[Column]:
+    """The columns of `results` that have one of these kinds."""
+    return [column for column in TABLES["results"] if column.kind in kinds]

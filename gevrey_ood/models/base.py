@@ -1,0 +1,73 @@
+"""What a model is: settings that name it, and a way to get a predictor from its run's folder."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from gevrey_ood.settings import Settings
+from gevrey_ood.theory.arrays import Array
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Model(Settings, ABC):
+    """The `model` group. A direct subclass needs no training; its fields are its settings."""
+
+    version: ClassVar[int] = 1
+    """Raise this when the same settings start to give another model."""
+
+    name: str
+    """The `model` column. It is not in the run's hash."""
+
+    @abstractmethod
+    def load(self, folder: Path, shape: tuple[int, int], device: str) -> Callable[[Array], Any]:
+        """The predictor of the run in `folder`, for chains of `shape` (D, H).
+
+        It is a `Predictor`, or a plain function from (n, D + h - 1) to (n,).
+        """
+
+    def identity(self) -> dict[str, Any]:
+        """The values that determine the model."""
+        own = f"{type(self).__module__}.{type(self).__qualname__}"
+        return {"class": own, "version": self.version, **self.model_dump(exclude={"name"})}
+
+    def unused(self) -> dict[str, str]:
+        """{field: who ignores it}, for the fields that have no effect on this model."""
+        return {}
+
+    def fetch(self) -> None:
+        """Download what the model needs. A sweep calls this before it submits jobs."""
+
+    def gains_from_threads(self) -> bool:
+        return True
+
+
+class Network(Protocol):
+    """What training asks of a `torch.nn.Module`. Numbers are in the task's units."""
+
+    def __call__(self, tokens: "Tensor", bf16: bool = False) -> tuple["Tensor", "Tensor | float"]:
+        """Chains less their last number, (n, T), to predictions (n, T) and a term for the loss.
+
+        Prediction t is of number t + 1, and reads the numbers 0..t alone.
+        """
+
+    @property
+    def spread(self) -> "Tensor":
+        """(T + 1,): what each position's error is divided by before it is squared."""
+
+
+class TrainableModel(Model):
+    """A model whose network is trained by teacher forcing."""
+
+    @abstractmethod
+    def create(self, mean: Array, spread: Array) -> Network:
+        """An untrained network for chains whose positions have this mean and spread, (D + H,).
+
+        Torch is seeded from the run's seed beforehand.
+        """
+
+    @abstractmethod
+    def save(self, network: Any, folder: Path) -> list[Path]:
+        """Write what `load` reads; returns the files."""

@@ -1,0 +1,123 @@
+"""A trained `ScalarTransformer` as a predictor on NumPy arrays."""
+
+import copy
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gevrey_ood.models.backbone import predicted_smoothness
+from gevrey_ood.models.float64 import Float64
+from gevrey_ood.models.predictor import Predictor
+from gevrey_ood.models.scalar import ScalarTransformer
+from gevrey_ood.theory.arrays import Array
+
+# Tokens a pass. On a CPU small passes stay in the cache and spare the allocator.
+TOKENS = {"cpu": 4096}
+ACCELERATOR_TOKENS = 65_536
+
+
+class ScalarPredictor(Predictor):
+    """Call it with prompts followed by h - 1 steps, (n, D + h - 1), to get step h, (n,)."""
+
+    def __init__(self, model: ScalarTransformer, shape: tuple[int, int]) -> None:
+        super().__init__(shape)
+        self.model = model.eval()
+
+    def __call__(self, seen: Any) -> Array:
+        widths = range(self.shape[0], sum(self.shape))
+        return self._map(lambda tokens: self.model.predict(tokens)[:, -1], "seen", seen, widths)
+
+    def rollout(self, prompts: Any) -> Array:
+        """Prompts (n, D) to the H steps (n, H), each from the model's own earlier ones."""
+        return self._map(self._rollout, "prompts", prompts, range(self.shape[0], self.shape[0] + 1))
+
+    @property
+    def reads_any_length(self) -> bool:
+        return True
+
+    def teacher_forced(self, tokens: Any) -> Array:
+        """(n, T) → (n, T): entry t predicts token t + 1 from the true tokens 0..t."""
+        return self._map(self.model.predict, "tokens", tokens, range(1, sum(self.shape)))
+
+    def both_modes(self, chains: Any) -> tuple[Array, Array]:
+        """For chains (n, D + H): `teacher_forced`, (n, D + H - 1), and `rollout`, (n, H)."""
+        both = self._map(
+            self._both_modes, "chains", chains, range(sum(self.shape), sum(self.shape) + 1)
+        )
+        return both[:, : -self.shape[1]], both[:, -self.shape[1] :]
+
+    def double(self) -> "ScalarPredictor":
+        """A float64 copy, for measuring smoothness."""
+        model = copy.deepcopy(self.model)
+        if model.mean.device.type == "mps":  # Apple GPUs have no float64
+            model.cpu()
+        wide = copy.copy(self)
+        wide.model = model.double()
+        return wide
+
+    def predicted_smoothness(self) -> tuple[str | None, float | None]:
+        return predicted_smoothness(self.model.backbone.config)
+
+    @torch.inference_mode()
+    def _map(self, f: Callable[[Tensor], Tensor], name: str, rows: Any, widths: range) -> Array:
+        rows = np.array(rows, dtype=np.float64)
+        if rows.ndim != 2 or not len(rows) or rows.shape[1] not in widths:
+            allowed = f"{widths[0]} to {widths[-1]}" if len(widths) > 1 else widths[0]
+            raise ValueError(f"{name} must have shape (n, {allowed}), not {rows.shape}")
+        tokens = torch.from_numpy(rows).to(self.model.mean)
+        size = max(1, TOKENS.get(tokens.device.type, ACCELERATOR_TOKENS) // rows.shape[1])
+        with Float64() if tokens.dtype == torch.float64 else nullcontext():
+            return torch.cat([f(part) for part in tokens.split(size)]).cpu().double().numpy()
+
+    def _rollout(self, prompts: Tensor) -> Tensor:
+        if self._cache_works:
+            predictions, cache = self.model.extend(prompts)
+            return self._feed_back(predictions[:, -1:], cache)
+        tokens = prompts
+        for _ in range(self.shape[1]):
+            tokens = torch.cat([tokens, self.model.predict(tokens)[:, -1:]], dim=1)
+        return tokens[:, self.shape[0] :]
+
+    def _feed_back(self, first: Tensor, cache: Any) -> Tensor:
+        steps = [first]
+        for position in range(self.shape[0], sum(self.shape) - 1):
+            steps.append(self.model.extend(steps[-1], position, cache)[0])
+        return torch.cat(steps, dim=1)
+
+    def _both_modes(self, chains: Tensor) -> Tensor:
+        """One pass over the prompt serves both modes and every step."""
+        length, steps = self.shape
+        if not self._cache_works:
+            forced = self.model.predict(chains[:, :-1])
+            return torch.cat(
+                [forced, forced[:, -1:] if steps == 1 else self._rollout(chains[:, :length])], 1
+            )
+        predictions, cache = self.model.extend(chains[:, :length])
+        # The true steps enter the cache only after the rollout has ended.
+        free = self._feed_back(predictions[:, -1:], cache)
+        cache.crop(1 - steps)
+        later = self.model.extend(chains[:, length:-1], length, cache)[0]
+        return torch.cat([predictions, later, free], dim=1)
+
+    @cached_property
+    def _cache_works(self) -> bool:
+        """Whether this backbone's key-value cache gives what a plain pass gives."""
+        length, steps = self.shape
+        if steps == 1:
+            return False
+        wave = torch.arange(length + steps - 1).sin().to(self.model.mean)
+        tokens = (self.model.mean[:-1] + wave * self.model.spread[:-1])[None]
+        try:
+            cache = self.model.extend(tokens[:, :length])[1]
+            self._feed_back(tokens[:, :1], cache)
+            cache.crop(1 - steps)
+            cached = self.model.extend(tokens[:, length:], length, cache)[0]
+        except (AttributeError, TypeError, ValueError, RuntimeError):  # no cache, or no cropping
+            return False
+        error = (cached - self.model.predict(tokens)[:, length:]) / self.model.spread[length + 1 :]
+        return bool(error.abs().max() < 1e-4)

@@ -1,0 +1,1 @@
+"""A grid → distinct jobs → a launcher → the report."""

@@ -1,0 +1,152 @@
+"""An experiment's grids as jobs: one for each distinct model, with all its points."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import Field
+
+from gevrey_ood.config.compose import Composer
+from gevrey_ood.config.overrides import GROUPS, key_of
+from gevrey_ood.config.plan import Plan
+from gevrey_ood.errors import UserError
+from gevrey_ood.reporting.spec import ClaimSpec, FigureSpec
+from gevrey_ood.settings import Settings, digest, flatten
+from gevrey_ood.sweeps.grid import MAX_COMBINATIONS, expand
+from gevrey_ood.sweeps.line_names import LineNames, Point
+from gevrey_ood.tasks import Shift
+from gevrey_ood.training.spec import HASHED
+from gevrey_ood.workflow.job import Job
+
+NO_EFFECT_ON_ROWS = re.compile(
+    r"out|retrain|logger.*|eval\.figures|hydra\..*"
+    rf"|trainer(?!\.({'|'.join(HASHED)}|options.*)$)(\..*)?"
+)
+
+
+class Experiment(Settings):
+    name: str
+    overrides: list[str] = []
+    parts: dict[str, list[str]] = Field(default={"all": []}, min_length=1)
+    figures: list[FigureSpec] = []
+    claims: list[ClaimSpec] = []
+
+
+class SweepSpec(Settings):
+    experiment: Experiment
+    name: str | None
+    only: str | None
+    dry_run: bool
+    report_only: bool
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    spec: SweepSpec
+    plans: list[Plan]
+    jobs: list[Job]
+    lines: LineNames
+
+    @property
+    def folder(self) -> Path:
+        return self.jobs[0].plan.out / self.name
+
+
+def plan_sweep(composer: Composer, overrides: Sequence[str]) -> Sweep:
+    own = [o for o in overrides if key_of(o).partition(".")[0] in SweepSpec.model_fields]
+    grid = [o for o in overrides if o not in own]
+    values = composer.compose(own).values
+    spec = SweepSpec.parse({key: values[key] for key in SweepSpec.model_fields if key in values})
+    plans = _plans(replace(composer, always=[*composer.always, *own]), spec, grid)
+    points = [Point(plan, shift) for plan in plans for shift in _shifts(plan)]
+    lines = LineNames(points)
+    changes = [o for o in grid if not NO_EFFECT_ON_ROWS.fullmatch(key_of(o))]
+    changes += [o for o in own if key_of(o).startswith(("experiment.", "only"))]
+    return Sweep(_name(spec, changes), spec, plans, _jobs(points, lines), lines)
+
+
+def _name(spec: SweepSpec, changes: list[str]) -> str:
+    """Overrides that change the rows add a suffix, unless the user has chosen the name."""
+    name = spec.experiment.name if spec.name is None else spec.name
+    if not name.strip() or re.search(r"^\.|[/\\\x00-\x1f]", name) or len(name.encode()) > 160:
+        raise UserError(f"name={name}: must be a folder's name, with no slash or leading dot")
+    if name == "wandb" or re.fullmatch(r".*-[0-9a-f]{8}", name):
+        raise UserError(f"name={name}: W&B and the runs have folders named like that")
+    if spec.name is not None or not changes:
+        return name
+    words = re.sub(r"[^\w.]+", "_", " ".join(sorted(changes)), flags=re.ASCII)[:40].strip("_.")
+    return f"{name}-{words}-{digest(sorted(changes), 6)}"
+
+
+def _plans(composer: Composer, spec: SweepSpec, given: list[str]) -> list[Plan]:
+    experiment, parts = spec.experiment, spec.experiment.parts
+    if spec.only is not None:
+        if spec.only not in parts:
+            raise UserError(f"only={spec.only}: no such part; allowed: {', '.join(parts)}")
+        parts = {spec.only: parts[spec.only]}
+    combinations = []
+    for part in parts.values():
+        merged = {key_of(o): o for o in (*experiment.overrides, *part, *given)}
+        combinations += expand(composer, list(merged.values()))
+    if len(combinations) > MAX_COMBINATIONS:
+        raise UserError(
+            f"these parts have more than the limit of {MAX_COMBINATIONS:,} combinations"
+        )
+    fitted = _where_they_exist(composer, combinations)
+    return [
+        Plan.of(composer.compose(overrides).without(SweepSpec.model_fields)) for overrides in fitted
+    ]
+
+
+def _where_they_exist(composer: Composer, combinations: list[list[str]]) -> list[list[str]]:
+    """A `task.` or `shift.` key goes to the combinations that have it, if any of them does."""
+    known: dict[tuple[str, ...], set[str]] = {}
+    keys = []
+    for overrides in combinations:
+        groups = tuple(o for o in overrides if key_of(o) in GROUPS)
+        if groups not in known:
+            known[groups] = set(flatten(composer.compose(groups).values))
+        keys.append(known[groups])
+    somewhere = {
+        key for own in known.values() for key in own if key.startswith(("task.", "shift."))
+    }
+    fitted = (
+        tuple(o for o in overrides if key_of(o) in own or key_of(o) not in somewhere)
+        for overrides, own in zip(combinations, keys, strict=True)
+    )
+    return [list(overrides) for overrides in dict.fromkeys(fitted)]
+
+
+def _shifts(plan: Plan) -> list[Shift]:
+    """The value that the sweep names for the shift's key, or else its grid."""
+    given = plan.config.given
+    if plan.shift_key in given:
+        return plan.shifts if "shift.grid" in given else [plan.shift]
+    return plan.shift.along_grid() or [plan.shift]
+
+
+def _jobs(points: list[Point], lines: LineNames) -> list[Job]:
+    by_run: dict[str, list[Point]] = {}
+    for point in points:
+        by_run.setdefault(point.plan.id, []).append(point)
+    jobs = []
+    for own in by_run.values():
+        plan = own[0].plan
+        _require_one_evaluation(own)
+        shifts = list({point.shift.id: point.shift for point in own}.values())
+        jobs.append(Job(plan, shifts, lines.of_job(plan)))
+    return jobs
+
+
+def _require_one_evaluation(points: list[Point]) -> None:
+    """Two evaluations of one model at one point would replace each other's rows."""
+    first, ids = points[0].plan, dict[str, str]()
+    for plan, shift in points:
+        made_with = plan.eval.results_id(plan.task, shift)
+        if plan.eval != first.eval or ids.setdefault(shift.id, made_with) != made_with:
+            raise UserError(
+                f"{plan.id} would be evaluated twice at {shift.id}; `eval.` keys and a bound's "
+                "constants take one value in a sweep"
+            )

@@ -1,0 +1,101 @@
+"""Name the lines of a sweep by the settings that tell them apart."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from gevrey_ood.config.plan import Plan
+from gevrey_ood.settings import digest
+from gevrey_ood.tasks import Shift
+from gevrey_ood.tasks.keys import SEEDS
+
+
+class Point(NamedTuple):
+    plan: Plan
+    shift: Shift
+
+
+class LineNames:
+    """`keys` are the swept keys: those that the sweep sets, and that take several values in it."""
+
+    def __init__(self, points: Sequence[Point]) -> None:
+        self.points = points
+        given = [
+            key
+            for point in points
+            for key in (*point.plan.config.given, point.plan.shift_key)
+            if key
+        ]
+        self.keys = [key for key in dict.fromkeys(given) if len(_values(points, key)) > 1]
+        self._of_models: dict[str, list[str]] = {}
+        self._of_shifts: dict[tuple[str, str], list[str]] = {}
+        for task, shift in {(point.plan.task.name, point.shift.name) for point in points}:
+            in_task = [point for point in points if point.plan.task.name == task]
+            under = [point for point in in_task if point.shift.name == shift]
+            self._of_models[task] = self._distinguishing_keys(
+                in_task, lambda point: point.plan.variant
+            )
+            self._of_shifts[task, shift] = [
+                key
+                for key in self._distinguishing_keys(under, _line)
+                if key != under[0].plan.shift_key
+            ]
+
+    def _distinguishing_keys(
+        self, points: Sequence[Point], line: Callable[[Point], Hashable]
+    ) -> list[str]:
+        """The keys that are constant along each line, and differ between lines."""
+        lines: dict[Hashable, list[Point]] = {}
+        for point in points:
+            lines.setdefault(line(point), []).append(point)
+        return [
+            key
+            for key in self.keys
+            if key not in SEEDS
+            and len(_values(points, key)) > 1
+            and all(len(_values(own, key)) == 1 for own in lines.values())
+        ]
+
+    def of_model(self, plan: Plan) -> str:
+        return _label(Point(plan, plan.shift), self._of_models[plan.task.name])
+
+    def of_job(self, plan: Plan) -> str:
+        seeds = [key for key in SEEDS if key in self.keys]
+        return _label(Point(plan, plan.shift), self._of_models[plan.task.name] + seeds)
+
+    def columns(self, point: Point) -> dict[str, Any]:
+        """The swept keys' values on a point's rows, and the name of its line."""
+        label = _label(point, self._of_shifts[point.plan.task.name, point.shift.name])
+        return {"series": label} | {key: _value(point, key) for key in self.keys}
+
+    def model_columns(self, plan: Plan) -> dict[str, Any]:
+        """The same for rows that belong to no shift, which leave a shift's keys empty."""
+        own = [point for point in self.points if point.plan.id == plan.id]
+        of_shift = {point.plan.shift_key for point in own} - set(plan.reads("task"))
+        return {"series": self.of_model(plan)} | {
+            key: _value(own[0], key)
+            for key in self.keys
+            if len(_values(own, key)) == 1 and key not in of_shift and not key.startswith("shift")
+        }
+
+
+def _line(point: Point) -> Hashable:
+    return point.plan.variant, digest(point.shift.identity() | {point.shift.key or "": None})
+
+
+def _value(point: Point, key: str) -> Any:
+    """None where the key has no effect."""
+    if key == point.plan.shift_key:
+        return point.shift.value
+    value = None if key in point.plan.unused else point.plan.config.lookup(key)
+    return str(value) if isinstance(value, list) else value
+
+
+def _values(points: Sequence[Point], key: str) -> set[Any]:
+    return {_value(point, key) for point in points}
+
+
+def _label(point: Point, keys: Sequence[str]) -> str:
+    values = {key: _value(point, key) for key in keys}
+    return " ".join(
+        f"{key}={value}".removesuffix(".0") for key, value in values.items() if value is not None
+    )

@@ -1,0 +1,82 @@
+"""Refuse the jobs that would fail, and warn of what will surprise, before anything is written."""
+
+import logging
+from collections.abc import Sequence
+
+from gevrey_ood.config.plan import Plan
+from gevrey_ood.config.stored import stored_values
+from gevrey_ood.errors import UserError
+from gevrey_ood.runs.files import require_writable
+from gevrey_ood.runs.provenance import outside_code
+from gevrey_ood.settings import digest
+from gevrey_ood.tasks import check_task
+from gevrey_ood.training.spec import is_harmless
+from gevrey_ood.workflow.job import Job
+
+log = logging.getLogger(__name__)
+
+
+def check(jobs: Sequence[Job]) -> None:
+    for out in {job.plan.out for job in jobs}:
+        require_writable("out", out)
+    for job in {(job.plan.variant, *(s.id for s in job.shifts)): job for job in jobs}.values():
+        check_task(job.plan.task, job.shifts)
+    for plan in (job.plan for job in jobs):
+        meta = plan.run.meta
+        if meta:
+            require_writable("run", plan.run.path)
+        if (
+            meta
+            and not plan.evaluates_only
+            and digest(meta["identity"], 32) != digest(plan.identity, 32)
+        ):
+            raise UserError(f"{plan.run.path} holds another model; move it, or choose another out")
+    for plan in {_additions(job.plan): job.plan for job in jobs}.values():
+        _check_additions(plan)
+
+
+def _additions(plan: Plan) -> str:
+    """A name for what the plan adds to Lightning's training, and for the metrics that it logs."""
+    parts = plan.callbacks, plan.trainer.options, plan.optim.optimizer, plan.logger.model_dump()
+    return repr([*parts, plan.task.shape[1], plan.trainer.max_steps, plan.trains])
+
+
+def _check_additions(plan: Plan) -> None:
+    """Lightning takes seconds to import, so a plan that adds nothing does without it."""
+    if plan.logger.lightning:
+        from gevrey_ood.reporting.tracking import make_logger
+
+        make_logger(plan.logger, plan.run.path)
+    adds = plan.callbacks or plan.trainer.options or plan.optim.optimizer
+    if adds and plan.trains and not plan.evaluates_only:
+        from gevrey_ood.workflow.train import check_training
+
+        check_training(plan)
+
+
+def warn(jobs: Sequence[Job], plans: Sequence[Plan]) -> None:
+    """Each warning once. A key is ignored only if all the `plans` that were given it ignore it."""
+    ignored = {key: by for plan in plans for key, by in plan.ignored().items()}
+    used = {key for plan in plans for key in set(plan.config.given) - plan.ignored().keys()}
+    notes = [
+        f"{key} has no effect: {by} ignores it" for key, by in ignored.items() if key not in used
+    ]
+    for job in jobs:
+        task = job.plan.task
+        notes += task.notes() + [note for shift in job.shifts for note in shift.notes(task)]
+        if not job.plan.retrain:
+            notes += job.plan.run.changed_code(outside_code(task)) + _idle_callbacks(job.plan)
+    for note in dict.fromkeys(notes):
+        log.warning(note)
+
+
+def _idle_callbacks(plan: Plan) -> list[str]:
+    """A callback that is not in the hash finds the run trained already, perhaps without it."""
+    if plan.evaluates_only or not plan.callbacks or not plan.run.finished:
+        return []
+    before = (stored_values(plan.run).get("callbacks") or {}).values()
+    return [
+        f"callbacks.{name} has no effect on a run that is trained already; use retrain=true"
+        for name, given in plan.callbacks.items()
+        if is_harmless(given) and given not in before
+    ]

@@ -1,0 +1,53 @@
+"""A DDP rank above 0. It computes gradients and writes nothing."""
+
+import json
+import os
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from torch.distributed import DistError
+
+from gevrey_ood.config.compose import Config
+from gevrey_ood.config.plan import Plan
+from gevrey_ood.errors import UserError
+from gevrey_ood.training.callbacks import make_callbacks
+from gevrey_ood.training.fit import fit
+from gevrey_ood.training.module import TrainingState
+from gevrey_ood.training.ranks import Rank
+from gevrey_ood.training.rendezvous import Rendezvous
+from gevrey_ood.training.supervisor import Saving
+from gevrey_ood.workflow.train import new_module
+
+
+def follow(plan: Plan, ranks: Rendezvous, devices: list[torch.device]) -> None:
+    """Train beside rank 0. If that stops, so does this, and rank 0 says why."""
+    with suppress(DistError, UserError):
+        if decision := ranks.receive():
+            module = new_module(plan)
+            module.resume(TrainingState(**decision["state"]))
+            saving = Saving(Path(decision["checkpoint"]))
+            callbacks = make_callbacks(plan.callbacks, plan.run.path)
+            with ranks.process_group(devices):
+                fit(module, saving, devices, ranks.rank, callbacks, logger=None)
+
+
+def _end_with_rank_0() -> None:
+    os.read(0, 1)  # returns when the pipe closes, however rank 0 ends
+    os._exit(1)
+
+
+def main() -> None:
+    message = json.loads(sys.stdin.readline())
+    threading.Thread(target=_end_with_rank_0, daemon=True).start()
+    torch.set_num_threads(message["threads"])
+    plan = Plan.of(Config(**message["config"]))
+    with suppress(DistError):
+        ranks = Rendezvous(plan.id, plan.trainer, Rank(**message["rank"]))
+        follow(plan, ranks, list(map(torch.device, message["devices"])))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+"""Run one job in this process."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import torch
+
+from gevrey_ood.config.plan import Plan
+from gevrey_ood.reporting.terminal import results_table, smoothness_line
+from gevrey_ood.reporting.tracking import Tracker, track
+from gevrey_ood.training.devices import find_devices, threads
+from gevrey_ood.training.ranks import started_as
+from gevrey_ood.training.rendezvous import Rendezvous
+from gevrey_ood.workflow import record, rows
+from gevrey_ood.workflow.evaluate import evaluate_run, log_run
+from gevrey_ood.workflow.job import Invocation, Job
+
+if TYPE_CHECKING:
+    from gevrey_ood.training.module import TeacherForcing
+
+log = logging.getLogger(__name__)
+
+
+def run_job(job: Job, invocation: Invocation, first_gpu: int = 0) -> float | None:
+    """Returns the in-distribution validation loss; None on a DDP rank above 0."""
+    plan = job.plan
+    with _hardware(plan, invocation, first_gpu) as hardware:
+        if hardware.ranks.rank.number > 0:
+            _follow(plan, hardware)
+            return None
+        module = _new_module(plan, invocation)  # before the folder, so a bad model leaves none
+        with plan.run.lock(), _track(job, invocation) as tracker:
+            trained = _train_or_reuse(plan, module, invocation, hardware, tracker)
+            evaluate_run(plan, job.shifts, hardware.devices[0], again=invocation.group is None)
+            log_run(tracker, plan, job.shifts, history=not trained)
+            return rows.validation_loss(plan.run)
+
+
+def summary(job: Job) -> str:
+    """What a finished job prints."""
+    plan = job.plan
+    parts = ["", results_table(rows.stored_rows("results", plan, job.shifts), plan.shift.id)]
+    if len(smoothness := rows.stored_rows("smoothness", plan, job.shifts)):
+        parts.append(smoothness_line(smoothness))
+    return "\n".join([*parts, f"Run: {plan.run.path}"])
+
+
+@dataclass(frozen=True)
+class Hardware:
+    devices: list[torch.device]
+    """This node's."""
+    ranks: Rendezvous
+
+
+@contextmanager
+def _hardware(plan: Plan, invocation: Invocation, first_gpu: int) -> Iterator[Hardware]:
+    spec = plan.trainer
+    if plan.evaluates_only:  # evaluation is in float32, however the run was trained
+        spec = spec.model_copy(update={"precision": "fp32"})
+    devices = find_devices(spec, first_gpu)
+    with (
+        threads(spec, plan.model.gains_from_threads(), invocation.at_once),
+        Rendezvous(plan.id, spec, started_as()) as ranks,
+    ):
+        yield Hardware(devices, ranks)
+
+
+def _track(job: Job, invocation: Invocation) -> AbstractContextManager[Tracker]:
+    plan, run = job.plan, job.plan.run.path
+    return track(
+        plan.logger,
+        plan.out,
+        run,
+        name=f"{run.name} {job.label}".strip(),
+        group=invocation.group,
+        job_type="evaluate" if plan.evaluates_only else "train",
+        config=plan.resolved() | {"run": run.name},
+    )
+
+
+def _is_stored(plan: Plan, invocation: Invocation) -> bool:
+    """`retrain=true` trains a model once, however many jobs of the command need it."""
+    forced = plan.retrain and plan.run.meta.get("launch") != invocation.id
+    return plan.run.finished and not forced
+
+
+# Lightning takes seconds to import, and reusing a run does without it. Hence the imports below.
+
+
+def _new_module(plan: Plan, invocation: Invocation) -> "TeacherForcing | None":
+    if not plan.trains or _is_stored(plan, invocation):
+        return None
+    from gevrey_ood.workflow.train import new_module
+
+    if invocation.quiet or invocation.at_once > 1:
+        plan = replace(plan, trainer=plan.trainer.model_copy(update={"progress": False}))
+    return new_module(plan)
+
+
+def _train_or_reuse(
+    plan: Plan,
+    module: "TeacherForcing | None",
+    invocation: Invocation,
+    hardware: Hardware,
+    tracker: Tracker,
+) -> bool:
+    """Needs the run's lock. Returns whether it trained."""
+    stored = _is_stored(plan, invocation)  # another job may have trained it meanwhile
+    if stored and not plan.evaluates_only:
+        log.info("Reusing the model in %s; retrain=true trains it again", plan.run.path)
+    elif not stored and not plan.trains:
+        record.describe(plan, hardware.devices[0])
+        plan.run.forget_evaluations()
+        record.finish(plan, [], invocation)
+    elif not stored:
+        from gevrey_ood.workflow.train import Training, new_module
+
+        training = Training(plan, module or new_module(plan), hardware.devices, hardware.ranks)
+        training.run(tracker, invocation)
+    hardware.ranks.send(None)
+    return plan.trains and not stored
+
+
+def _follow(plan: Plan, hardware: Hardware) -> None:
+    from gevrey_ood.workflow.follower import follow
+
+    follow(plan, hardware.ranks, hardware.devices)
