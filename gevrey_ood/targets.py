@@ -20,9 +20,12 @@ def find_class(key: str, path: Any, base: type[Base]) -> type[Base]:
         found = get_object(str(path))
     except (ImportError, ValueError) as error:
         cause = error.__cause__ or error
+        hint = "a file of your own belongs in the --config-dir folder"
+        if str(path).startswith("lightning.pytorch"):
+            hint = "write pytorch_lightning for lightning.pytorch"
         raise UserError(
             f"{key}._target_={path}: cannot import it ({type(cause).__name__}: {one_line(cause)}); "
-            "a file of your own belongs in the --config-dir folder"
+            + hint
         ) from None
     finally:
         log.disabled = was_disabled

@@ -100,6 +100,14 @@ def test_a_users_callback_lies_in_their_config_dir_and_may_log(cli):
     assert losses.nunique() == 1  # it ignores its input, so both modes agree
 
 
+def test_averaging_the_weights_leaves_the_training_loss_alone(cli, run):
+    average = "+callbacks.mean._target_=pytorch_lightning.callbacks.EMAWeightAveraging"
+    cli(*TRAIN, average, "out=averaged")
+    averaged = only_run("averaged")
+    assert table(averaged, "train")["train_loss"].equals(table(run, "train")["train_loss"])
+    assert weights(averaged) != weights(run)
+
+
 def test_accumulation_counts_optimiser_steps(cli):
     same_stream = ["task.n_demos=3", "task.n_steps=3"]  # 16 numbers, so the blocks line up
     cli(*TRAIN, *same_stream, ACCUMULATE, "trainer.batch_size=2", "out=halves")

@@ -1,6 +1,7 @@
 """The places where a feature plugs in: predictors, columns, settings, shifts, and `go.train`."""
 
 import logging
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import torch
 import yaml
 
 import gevrey_ood as go
-from tests.helpers import SMALL, TINY, all_runs, meta, only_run, table, weights, write
+from tests.helpers import ROOT, SMALL, TINY, all_runs, meta, only_run, table, weights, write
 
 QUICK = [*TINY, "eval.smoothness=false", "shift.grid=[]"]
 
@@ -143,3 +144,47 @@ def test_a_setting_that_is_newer_than_a_run_takes_its_default(cli, run):
     assert table(run, shift_value=1.3)["predictor"].nunique() == 4
     cli("evaluate", f"run={run}", "beta=1.4", "eval.references=false")
     assert set(table(run, shift_value=1.4)["predictor"]) == {"model"}
+
+
+GRU = [o for o in QUICK if not o.startswith("model.")] + ["--config-dir", "mine", "model=gru"]
+
+
+def test_the_example_network_trains_and_is_scored_as_it_validated(cli):
+    shutil.copytree(ROOT / "examples", "mine")
+    cli("train", *GRU, "optim=adamw", "trainer.max_steps=60", "eval.n=2000")
+    scored = table(only_run(), shift_type="none", mode="teacher_forced", step=2)
+    scored = scored.set_index("predictor")["mse"]
+    assert scored["model"] < scored["constant"]
+    assert scored["model"] == pytest.approx(table(only_run(), "train").iloc[-1, -1], rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "named"),
+    [
+        ("        count =", "        tokens = tokens.flip(1)\n        count =", "sees later"),
+        ("[..., 0], 0", "[..., 0]", "must return a pair"),
+        ("network.load_state_dict(", "(", "does not answer as the trained"),
+        ("return lambda seen:", "return network  #", "must return a function"),
+        ('return [folder / "gru.pt"]', "return None", "must return a list"),
+    ],
+)
+def test_slips_in_a_users_network_give_no_number(cli, right, wrong, named):
+    name = f"slip_{abs(hash(wrong))}"  # Python imports a name once
+    source = (ROOT / "examples/recurrent.py").read_text().replace(right, wrong)
+    write(f"mine/{name}.py", source)
+    write("mine/model/gru.yaml", f"{{_target_: {name}.Recurrent, name: gru, width: 8}}")
+    assert named in cli("train", *GRU, status=1).err
+    assert not any((run / "results.csv").exists() for run in all_runs())
+
+
+@pytest.mark.filterwarnings("ignore:Field name")
+def test_a_field_that_hides_a_method_is_refused():
+    class Sized(go.Shift):
+        name = "sized"
+        size: float
+
+        def sample(self, task, rng, n):
+            return task.sample(rng, n)
+
+    with pytest.raises(ValueError, match="hides Shift's own `size`"):
+        go.check_task(go.make_task("cot"), [Sized(size=1)])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gevrey_ood.errors import UserError
 from gevrey_ood.models import Predictor
 from gevrey_ood.runs.files import atomic
 from gevrey_ood.runs.provenance import outside_code
@@ -49,6 +50,8 @@ class Searches:
         found: dict[str, Any] = shift.search(
             self.task, self.predictor, generator(self.seed, Stream.SEARCH)
         )
+        if not isinstance(found, dict):
+            raise UserError(f"{shift.name}.search must return a dict of arrays")
         if self.folder is not None:
             self.folder.mkdir(exist_ok=True)
             with atomic(self.folder / f"{name}.npz") as partial, partial.open("wb") as file:

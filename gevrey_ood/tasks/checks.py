@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from gevrey_ood.errors import UserError
+from gevrey_ood.settings import Settings
 from gevrey_ood.tasks.base import (
     MAX_LENGTH,
     MAX_STEPS,
@@ -27,6 +28,8 @@ def check_task(task: Task, shifts: Sequence[Shift] = (), n: int = 256) -> None:
     label positions, reference predictors that answer at every step, and stated Lipschitz constants
     that no pair of chains contradicts.
     """
+    for item, base in ((task, Task), *((shift, Shift) for shift in shifts)):
+        _check_field_names(item, base)
     _check_layout(task)
     _draw(task, f"{task.name}.training_sample", lambda rng: task.training_sample(rng, n), n)
     source = _draw(task, f"{task.name}.sample", lambda rng: task.sample(rng, n), n)
@@ -41,6 +44,15 @@ def check_task(task: Task, shifts: Sequence[Shift] = (), n: int = 256) -> None:
 def _require(condition: object, message: str) -> None:
     if not condition:
         raise UserError(message)
+
+
+def _check_field_names(item: Settings, base: type) -> None:
+    for field in type(item).model_fields:
+        member = vars(base).get(field)
+        _require(
+            not (callable(member) or isinstance(member, property)),
+            f"{type(item).__name__}.{field} hides {base.__name__}'s own `{field}`; rename it",
+        )
 
 
 def _check_layout(task: Task) -> None:

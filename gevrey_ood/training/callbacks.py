@@ -5,7 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
-from pytorch_lightning.callbacks import LearningRateMonitor, ModelCheckpoint
+from pytorch_lightning.callbacks import (
+    LearningRateMonitor,
+    ModelCheckpoint,
+    StochasticWeightAveraging,
+)
 
 from gevrey_ood.errors import UserError
 from gevrey_ood.targets import make
@@ -25,6 +29,12 @@ def make_callbacks(group: Mapping[str, Arguments], folder: Path) -> Callbacks:
 
 def check_callbacks(callbacks: Callbacks, metrics: Collection[str], has_logger: bool) -> None:
     """Refuse what is known to fail. `metrics` are the names that the module logs."""
+    for name, callback in callbacks.items():
+        if isinstance(callback, StochasticWeightAveraging):
+            raise UserError(
+                f"callbacks.{name} acts between epochs, and training is one endless epoch; "
+                "use WeightAveraging or EMAWeightAveraging"
+            )
     rates = [name for name, c in callbacks.items() if isinstance(c, LearningRateMonitor)]
     if rates and not has_logger:
         raise UserError(f"callbacks.{rates[0]} needs a logger; allowed: wandb, csv, tensorboard")

@@ -102,7 +102,7 @@ def _ending_cleanly(supervisor: Supervisor, rank: Rank) -> Iterator[None]:
         yield
     except Interrupted as stop:
         raise stop.__cause__ or stop from None
-    except MisconfigurationException as error:
+    except (MisconfigurationException, ModuleNotFoundError) as error:
         raise UserError(
             f"Lightning rejects the callbacks or trainer.options: {one_line(error)}"
         ) from None

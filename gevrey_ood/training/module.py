@@ -50,9 +50,6 @@ class TeacherForcing(pl.LightningModule):
     a resume exact. `model` is a `models.Network`.
     """
 
-    labels: Tensor
-    loss_sum: Tensor
-
     def __init__(
         self, model: Any, task: Task, optim: OptimSpec, spec: TrainerSpec, seed: int
     ) -> None:
@@ -60,8 +57,8 @@ class TeacherForcing(pl.LightningModule):
         self.model, self.task, self.optim, self.spec, self.seed = model, task, optim, spec, seed
         self.state = TrainingState()
         self.trained = [p for p in model.parameters() if p.requires_grad]
-        self.register_buffer("labels", torch.from_numpy(task.labels().copy()), persistent=False)
-        self.register_buffer("loss_sum", torch.zeros(()), persistent=False)
+        # These two are not buffers, which a callback that averages weights would average too.
+        self.labels, self.loss_sum = torch.from_numpy(task.labels() - 1), torch.zeros(())
         size = max(16, VALIDATION_TOKENS // sum(task.shape))
         chains = task.validation_sample(generator(seed, Stream.VALIDATION), size)
         self.validation_batch = torch.tensor(chains, dtype=torch.float32)
@@ -87,6 +84,7 @@ class TeacherForcing(pl.LightningModule):
         return make_optimizer(self.model, self.optim)
 
     def on_train_start(self) -> None:
+        self.labels, self.loss_sum = self.labels.to(self.device), self.loss_sum.to(self.device)
         self._set_learning_rate()
 
     def _set_learning_rate(self) -> None:
@@ -105,7 +103,7 @@ class TeacherForcing(pl.LightningModule):
         """The loss to minimise, and its squared error alone."""
         predictions, penalty = self.model(chains[:, :-1], bf16=self.spec.precision == "bf16")
         errors = (predictions - chains[:, 1:]) / self.model.spread[1:]
-        error = errors.index_select(1, self.labels - 1).square().mean()
+        error = errors.index_select(1, self.labels.to(errors.device)).square().mean()
         return error + penalty, error.detach()
 
     def training_step(self, batch: Tensor) -> dict[str, Tensor]:

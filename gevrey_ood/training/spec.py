@@ -134,6 +134,15 @@ class TrainerSpec(Settings):
     def world_size(self) -> int:
         return self.devices * self.num_nodes
 
+    def notes(self) -> list[str]:
+        """Warnings for the user."""
+        if not (self.options or {}).get("max_time"):
+            return []
+        return [
+            "trainer.options.max_time finishes the run at a step that depends on the machine; "
+            "to stop and resume later, send SIGTERM"
+        ]
+
     def identity(self) -> dict[str, Any]:
         """The values that determine the weights, up to rounding."""
         options = {k: v for k, v in (self.options or {}).items() if k not in HARMLESS_OPTIONS}

@@ -64,6 +64,8 @@ def warn(jobs: Sequence[Job], plans: Sequence[Plan]) -> None:
     for job in jobs:
         task = job.plan.task
         notes += task.notes() + [note for shift in job.shifts for note in shift.notes(task)]
+        if job.plan.trains and not job.plan.evaluates_only:
+            notes += job.plan.trainer.notes()
         if not job.plan.retrain:
             notes += job.plan.run.changed_code(outside_code(task)) + _idle_callbacks(job.plan)
     for note in dict.fromkeys(notes):

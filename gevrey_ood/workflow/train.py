@@ -2,16 +2,20 @@
 
 import logging
 from dataclasses import asdict
+from pathlib import Path
 
 import pandas as pd
 import torch
 
 from gevrey_ood.config.plan import Plan
+from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation import tables
-from gevrey_ood.models import TrainableModel
+from gevrey_ood.models import Decoder, TrainableModel
+from gevrey_ood.models.checks import check_network, check_stored
 from gevrey_ood.reporting.tracking import Tracker
+from gevrey_ood.tasks import Array
 from gevrey_ood.tasks.batches import scales
-from gevrey_ood.tasks.streams import Stream, torch_seed
+from gevrey_ood.tasks.streams import Stream, generator, torch_seed
 from gevrey_ood.training import checkpoint
 from gevrey_ood.training.callbacks import check_callbacks, make_callbacks
 from gevrey_ood.training.devices import device_name
@@ -45,7 +49,13 @@ def new_module(plan: Plan) -> TeacherForcing:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = plan.model.create(*scales(plan.task))
+        if type(plan.model) is not Decoder:
+            check_network(network, _some_chains(plan))
     return TeacherForcing(network, plan.task, plan.optim, plan.trainer, plan.seed)
+
+
+def _some_chains(plan: Plan) -> Array:
+    return plan.task.sample(generator(plan.seed, Stream.VALIDATION), 8)
 
 
 class Training:
@@ -131,5 +141,16 @@ class Training:
             plan.run.forget_evaluations()
         self.checkpoint.replace(plan.run.checkpoint)
         self._record_state()
+        record.finish(plan, self._save_model(), invocation)
+
+    def _save_model(self) -> list[Path]:
+        plan, network = self.plan, self.module.model
         assert isinstance(plan.model, TrainableModel)
-        record.finish(plan, plan.model.save(self.module.model, plan.run.path), invocation)
+        files = plan.model.save(network, plan.run.path)
+        if type(plan.model) is not Decoder:
+            if not isinstance(files, list):
+                raise UserError("model: `save` must return a list of the paths that it wrote")
+            check_network(network, chains := _some_chains(plan))  # zero weights had hidden a leak
+            loaded = plan.model.load(plan.run.path, plan.task.shape, "cpu")
+            check_stored(network, loaded, chains, plan.task.shape[1])
+        return files
