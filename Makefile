@@ -15,7 +15,7 @@ PAPER = $(PYTHON) sweep.py experiment=paper
 SUPPORTED = import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
 
 .DEFAULT_GOAL := help
-.PHONY: help run test test-slurm lint format paper quick sweep-alpha sweep-beta sweep-k ddp slurm \
+.PHONY: help run test test-slurm test-gpu lint format paper quick sweep-alpha sweep-beta sweep-k ddp slurm \
 	report bench install check-python
 
 help: ## show these targets
@@ -29,6 +29,9 @@ test: $(READY) ## run the tests; they need no GPU, network or SLURM
 
 test-slurm: $(READY) ## test on a SLURM of its own; needs Debian's slurmctld slurmd slurm-client munge
 	$(PYTHON) -m pytest -m slurm $(ARGS)
+
+test-gpu: $(READY) ## test on CUDA, and on NCCL if there are two GPUs; it fails with none
+	$(PYTHON) -m pytest -m gpu -rs $(ARGS)
 
 lint: $(READY) ## ruff on all code, mypy on the source, and the order of imports between folders
 	$(PYTHON) -m ruff check .

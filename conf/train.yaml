@@ -26,6 +26,7 @@ trainer:
   compile: false
   log_every: 100
   checkpoint_seconds: 5
+  stall_seconds: 600
   progress: true
   options: null
 
@@ -41,6 +42,8 @@ eval:
   segments: 32
   max_degree: 512
   figures: true
+  again: false
+  tokens_a_pass: null
 
 hydra:
   help:

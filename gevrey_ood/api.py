@@ -1,33 +1,39 @@
 """The functions at the package's top level. docs/api.md shows them at work."""
 
+import copy
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from gevrey_ood.config.build import build
 from gevrey_ood.config.compose import Composer
 from gevrey_ood.config.overrides import tidy
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.config.search_path import config_folder
-from gevrey_ood.config.stored import stored_task
+from gevrey_ood.config.stored import stored_task, stored_values
 from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation import tables
 from gevrey_ood.evaluation.results import Evaluation, origin_of
 from gevrey_ood.evaluation.spec import EvalSpec
-from gevrey_ood.models import Predictor, as_predictor
+from gevrey_ood.models import Model, Predictor, as_predictor
 from gevrey_ood.reporting import run_figures, style
+from gevrey_ood.reporting.series import with_series
 from gevrey_ood.reporting.summary import under_shift
-from gevrey_ood.runs.provenance import outside_code
 from gevrey_ood.runs.run import Run
+from gevrey_ood.runs.sources import all_files
+from gevrey_ood.settings import digest
 from gevrey_ood.tasks import NextStep, Shift, Task, check_task
 from gevrey_ood.workflow.checks import check, warn
+from gevrey_ood.workflow.edits import edits
 from gevrey_ood.workflow.job import Invocation, Job
 from gevrey_ood.workflow.load import load_predictor
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Made = TypeVar("Made", Task, Shift)
 
@@ -56,7 +62,7 @@ def load_run(path: str | Path, device: str = "cpu") -> Predictor:
     """A finished run as a predictor: (n, D + h - 1) → step h, (n,). `.task` is what it learnt."""
     run = Run.open(path)
     task = stored_task(run)
-    for note in run.changed_code(outside_code(task)):
+    for note in edits(run, task, all_files(task, build(Model, stored_values(run)))):
         warnings.warn(note, stacklevel=2)
     return load_predictor(run, task, device)
 
@@ -100,24 +106,46 @@ def evaluate(
     """
     shifts = [shifts] if isinstance(shifts, Shift) else list(shifts)
     check_task(task, shifts)
-    name = getattr(predictor, "__name__", type(predictor).__name__)
     model = as_predictor(predictor, task.shape)
     if model.shape != task.shape:
         raise UserError(f"task has shape {task.shape}, but the predictor learnt {model.shape}")
+    if model.task is not None:
+        task.require_held_out(model.task)
+        for shift in shifts:
+            shift.require_held_out(task, model.task)
     defaults = Composer.new().compose().values["eval"]
     spec = EvalSpec.parse(defaults | {"by_demo": False} | _plain(settings))
     seed = model.seed if seed is None else seed
-    origin = (model.origin or {"model": name}) | origin_of(task, seed)
+    origin = (model.origin or _origin_of_function(predictor)) | origin_of(task, seed)
+    model = copy.copy(model)
+    model.tokens_a_pass = spec.tokens_a_pass or model.tokens_a_pass
     return Evaluation(model, task, spec, seed, origin).run(shifts)[0]
+
+
+def _origin_of_function(function: Any) -> dict[str, str]:
+    """Two lambdas have one name, so `variant` says where the function was written."""
+    name, code = (
+        getattr(function, "__name__", type(function).__name__),
+        getattr(function, "__code__", None),
+    )
+    return {
+        "model": name,
+        "variant": digest([name, code and [code.co_filename, code.co_firstlineno]]),
+    }
 
 
 def plot(
     results: pd.DataFrame,
     path: str | Path | None = None,
     against: Literal["shift", "distance"] = "shift",
-) -> Figure:
-    """Loss and bounds by step, from `evaluate` or a `results.csv`. `path` gets a PNG and a PDF."""
+) -> "Figure":
+    """Loss and bounds by step, from `evaluate` or a `results.csv`. `path` gets a PNG and a PDF.
+
+    The rows of several models get a line each, and a model's seeds are averaged.
+    """
+    named = results["series"].fillna("").to_numpy() if "series" in results else None
     results = tables.frame("results", results.to_dict("records"))
+    results = with_series(results) if named is None else results.assign(series=named)
     kinds = list(under_shift(results)["shift_type"].unique())
     if against == "distance":
         figure = run_figures.distance_figure(results)

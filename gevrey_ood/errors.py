@@ -1,11 +1,23 @@
 """The error that users are meant to read."""
 
+import re
+
 
 class UserError(ValueError):
     """A fault that the user can mend. The command line prints it without a traceback."""
+
+
+class Damaged(UserError):
+    """A file of a stored run cannot be read. Other runs are not affected."""
 
 
 def one_line(cause: object, limit: int = 300) -> str:
     """An exception or its text, as a single line that fits inside a message."""
     text = " ".join(str(cause).split()) or type(cause).__name__
     return text if len(text) <= limit else f"{text[:limit]}…"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Torch has no one class for this on every device."""
+    words = re.search("out of memory|allocate memory|not enough memory|bad_alloc", str(error))
+    return isinstance(error, MemoryError) or bool(words)

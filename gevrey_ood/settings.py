@@ -3,10 +3,10 @@
 import difflib
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from gevrey_ood.errors import UserError
 
@@ -16,6 +16,20 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _as_meant(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
+        """YAML reads 1e3 as a float and 2024 as a number, where a count or a name was meant."""
+        try:
+            return validate(value)
+        except ValidationError as error:
+            convert = {"int_type": _whole, "string_type": _text}.get(error.errors()[0]["type"])
+            if convert is None:
+                raise
+            return validate(
+                list(map(convert, value)) if isinstance(value, list) else convert(value)
+            )
+
     @classmethod
     def parse(cls, values: Mapping[str, Any], group: str = "", bare: tuple[str, ...] = ()) -> Self:
         """Check `values`. Errors name `group.key`, or the key alone if it is in `bare`."""
@@ -23,6 +37,14 @@ class Settings(BaseModel):
             return cls.model_validate(dict(values))
         except ValidationError as error:
             raise UserError(_explain(cls, error, group, bare)) from None
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _text(value: Any) -> Any:
+    return str(value) if type(value) in (int, float) else value
 
 
 def _explain(cls: type[Settings], error: ValidationError, group: str, bare: tuple[str, ...]) -> str:

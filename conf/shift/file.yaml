@@ -1,6 +1,7 @@
 _target_: gevrey_ood.tasks.FileShift
 path: ???
 lipschitz: null
+columns: null
 header: null
 index: null
 decimal: null

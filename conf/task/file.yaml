@@ -3,6 +3,7 @@ path: ???
 n_steps: ???
 test_share: 0.15
 validation_share: 0.05
+columns: null
 header: null
 index: null
 decimal: null

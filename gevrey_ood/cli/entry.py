@@ -1,5 +1,6 @@
 """From a command line to one of the Hydra programs, and from its errors to an exit status."""
 
+import io
 import os
 import re
 import signal
@@ -35,6 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if name not in PROGRAMS:
         print(f"error: {name}: no such command; allowed: {', '.join(PROGRAMS)}", file=sys.stderr)
         return 2
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a console that has no ± must not end a job
+            stream.reconfigure(errors="backslashreplace")
     try:
         with console.messages(), console.plugin_messages(), _clean_exit_on_sigterm():
             _run(name, CommandLine.parse(arguments))

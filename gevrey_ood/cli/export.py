@@ -8,7 +8,8 @@ from pydantic import Field
 
 from gevrey_ood.config.compose import Composer
 from gevrey_ood.config.plan import Plan
-from gevrey_ood.datafiles.formats import MAX_BYTES, MAX_ROWS, WRITTEN, write_chains
+from gevrey_ood.datafiles.formats import MAX_BYTES, MAX_ROWS
+from gevrey_ood.datafiles.writing import WRITTEN, write_chains
 from gevrey_ood.errors import UserError
 from gevrey_ood.runs.files import atomic, require_writable
 from gevrey_ood.settings import Settings

@@ -21,7 +21,7 @@ def list_runs(out: Path) -> str:
         except UserError as error:
             lines.append([str(run.path), "unreadable", str(error)])
     for run, own in settings.items():
-        peers = [other for other in settings.values() if other["task.name"] == own["task.name"]]
+        peers = [o for o in settings.values() if o.get("task.name") == own.get("task.name")]
         differing = [key for key in own if any(other.get(key) != own[key] for other in peers)]
         shown = " ".join(f"{key}={own[key]}" for key in differing if own[key] is not None)
         lines.append([str(run.path), _status(run), shown])

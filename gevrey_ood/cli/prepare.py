@@ -4,10 +4,13 @@ Before it calls a sweeper, Hydra composes one config from all that is not swept.
 each swept group's default option, which may lack a key that the jobs' own options have.
 """
 
+from contextlib import nullcontext, suppress
+
 from gevrey_ood.cli.arguments import CommandLine
 from gevrey_ood.config import stored
 from gevrey_ood.config.compose import Composer
 from gevrey_ood.config.overrides import GROUPS, forced, key_of, parse, tidy
+from gevrey_ood.errors import Damaged
 from gevrey_ood.runs.run import Run
 from gevrey_ood.sweeps.grid import expand
 
@@ -29,7 +32,11 @@ def for_sweep(line: CommandLine, multirun: bool) -> list[str]:
 def for_evaluate(line: CommandLine, multirun: bool) -> list[str]:
     """Also gives Hydra the first run's config, and the folders that the runs were trained with."""
     overrides = for_train(line, multirun)
-    runs = [Run.open(path) for o in overrides if key_of(o) == "run" for path in _paths(o)]
+    runs = []
+    for path in (path for o in overrides if key_of(o) == "run" for path in _paths(o)):
+        with suppress(Damaged) if multirun else nullcontext():  # the program names it later
+            stored.stored_values(run := Run.open(path))
+            runs.append(run)
     typed = overrides
     for run in runs:
         overrides = stored.without_fixed_groups(run, typed)

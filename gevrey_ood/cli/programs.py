@@ -1,5 +1,6 @@
 """The Hydra programs. Each gets one job's config, or under -m a whole `Grid` of them."""
 
+import logging
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,14 +24,16 @@ from gevrey_ood.config.overrides import key_of, parse
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.config.search_path import VERSION_BASE
 from gevrey_ood.config.stored import stored_plan
-from gevrey_ood.errors import UserError
+from gevrey_ood.errors import Damaged, UserError
 from gevrey_ood.presets import CONF
+from gevrey_ood.runs.files import is_writable, require_writable
 from gevrey_ood.runs.run import Run
 from gevrey_ood.sweeps.grid import Grid, expand
 from gevrey_ood.sweeps.run import run_grid, run_sweep
 from gevrey_ood.workflow.checks import check, warn
 from gevrey_ood.workflow.job import Invocation, Job
 
+log = logging.getLogger(__name__)
 command_line: ContextVar[CommandLine] = ContextVar("command_line")
 
 
@@ -52,9 +55,16 @@ def train(given: DictConfig | Grid) -> float | None:
 def evaluate(given: DictConfig | Grid) -> None:
     """Returns nothing: a sweeper that tuned on what this measures would tune on the test."""
     with _one_job(given):
-        plans = [_stored_plan(given, overrides) for overrides in _combinations(given)]
+        plans, damaged = [], []
+        for overrides in _combinations(given):
+            try:
+                plans.append(_stored_plan(given, overrides))
+            except Damaged as error:
+                damaged.append(str(error))
+        if not plans:
+            raise UserError("\n  ".join(dict.fromkeys(damaged)))
         if isinstance(given, Grid):
-            run_grid(given, plans)
+            run_grid(given, plans, damaged)
         else:
             _run_here(plans[0])
 
@@ -132,7 +142,13 @@ def _stored_plan(given: DictConfig | Grid, overrides: list[str]) -> Plan:
     typed = [parse(override).value() for override in overrides if key_of(override) == "run"]
     if not (path := typed[-1] if typed else _node(given).run):
         raise UserError("run is required: the folder of a stored run, from `gevrey-ood list`")
-    return stored_plan(_composer(given), Run.open(str(path)), overrides)
+    plan = stored_plan(_composer(given), run := Run.open(str(path)), overrides)
+    if "out" in plan.config.given and not is_writable(run.path):
+        require_writable("out", plan.out)
+        copy = run.copy_to(plan.out / run.path.resolve().name)
+        log.info("%s cannot be written to, so its copy %s gets the results", run.path, copy.path)
+        return stored_plan(_composer(given), copy, overrides)
+    return plan
 
 
 def _node(given: DictConfig | Grid) -> DictConfig:

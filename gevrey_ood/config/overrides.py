@@ -1,6 +1,8 @@
 """Command-line overrides, in Hydra's grammar."""
 
+import re
 from collections.abc import Sequence
+from itertools import islice
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
@@ -9,6 +11,7 @@ from hydra.errors import HydraException
 from gevrey_ood.errors import UserError
 
 GROUPS = ("task", "shift", "model", "optim", "trainer", "logger", "callbacks")
+MAX_COMBINATIONS = 2000
 TEXT_KEYS = {"out", "run", "name", "path", "task.path", "shift.path", "model.pretrained"}
 
 
@@ -31,11 +34,22 @@ def tidy(overrides: Sequence[str], lists: bool, groups: Sequence[str] = GROUPS) 
     before one of the `groups` is dropped: other Hydra programs need it, and here it would clash.
     """
     tidied = [
-        _quote_path(o.removeprefix("+") if key_of(o) in groups else o, lists) for o in overrides
+        _quote_path(sortable(o.removeprefix("+") if key_of(o) in groups else o), lists)
+        for o in overrides
     ]
     for override in tidied:
         parse(override)
     return tidied
+
+
+def sortable(override: str) -> str:
+    """Hydra turns a range round by its ends, so it sorts 1, 3, 5 into 4, 2, 0. A list is safe."""
+
+    def as_list(found: re.Match[str]) -> str:
+        values = islice(parse(f"x={found[2]}").sweep_string_iterator(), MAX_COMBINATIONS + 1)
+        return f"{found[1]}choice({','.join(values)})"
+
+    return re.sub(r"(sort\(\s*(?:sweep\s*=\s*)?)(range\([^()]*\))", as_list, override)
 
 
 def _quote_path(override: str, lists: bool) -> str:

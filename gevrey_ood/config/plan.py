@@ -1,5 +1,6 @@
 """A configuration as checked objects, and the run that it names."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,12 +13,15 @@ from gevrey_ood.config.compose import Config
 from gevrey_ood.config.overrides import GROUPS
 from gevrey_ood.config.search_path import make_importable
 from gevrey_ood.errors import UserError
+from gevrey_ood.evaluation.code import shift_code, task_code, task_data
 from gevrey_ood.evaluation.spec import EvalSpec
 from gevrey_ood.models import Model, TrainableModel
 from gevrey_ood.reporting.spec import LoggerSpec
 from gevrey_ood.runs.run import Run
+from gevrey_ood.runs.sources import all_files, is_ours
 from gevrey_ood.settings import digest
-from gevrey_ood.tasks import Shift, Task
+from gevrey_ood.tasks import Array, NoShift, Shift, Task, check_task
+from gevrey_ood.tasks.batches import far_centre
 from gevrey_ood.tasks.keys import SEEDS, SHARED_KEYS, Seed, ShiftSizes
 from gevrey_ood.training.spec import (
     HASHED,
@@ -71,7 +75,7 @@ class Plan:
             TrainerSpec.parse(values["trainer"], "trainer"),
             parse_callbacks(values.get("callbacks")),
             EvalSpec.parse(values["eval"], "eval"),
-            LoggerSpec.of(values["logger"]),
+            LoggerSpec.of(values["logger"], config.given),
         )
         for shift in plan.shifts:
             shift.check(plan.task)
@@ -96,7 +100,17 @@ class Plan:
             "optim": self.optim.identity(),
             "trainer": self.trainer.identity(),
             "callbacks": callbacks_identity(self.callbacks, self.trainer),
+            "centred": self.centre is not None or None,
         }
+
+    @cached_property
+    def centre(self) -> Array | None:
+        """What is taken off the chains before they become float32, (D + H,), if anything is."""
+        if not (isinstance(self.model, TrainableModel) and self.model.standardises()):
+            return None
+        if not is_ours(type(self.task)):
+            check_task(self.task)
+        return far_centre(self.task)
 
     @property
     def trains(self) -> bool:
@@ -124,6 +138,32 @@ class Plan:
         """The hash without the seeds."""
         no_seeds = dict.fromkeys(SEEDS)
         return digest(self.identity | no_seeds | {"task": self.identity["task"] | no_seeds})
+
+    @cached_property
+    def code(self) -> dict[str, Any]:
+        """The user's code that training runs, as it was when this was first asked for."""
+        additions = [*self.callbacks.values(), *filter(None, [self.optim.optimizer])]
+        files = all_files(self.task, self.model, targets=[a["_target_"] for a in additions])
+        return {"files": files, "data": task_data(self.task)}
+
+    def note_code(self, shifts: Iterable[Shift]) -> None:
+        """Hash the user's files now: an edit while the job runs does not change what it runs."""
+        _ = self.code, [self.code_id(shift) for shift in (NoShift(), *shifts)]
+
+    def code_id(self, shift: Shift) -> str:
+        """The `code_id` of a shift's rows: the task's and the model's, a dot, and the shift's."""
+        if shift.id not in self._code_ids:
+            parts = self._task_code, shift_code(self.task, shift)
+            self._code_ids[shift.id] = ".".join(parts) if parts[1] else parts[0]
+        return self._code_ids[shift.id]
+
+    @cached_property
+    def _code_ids(self) -> dict[str, str]:
+        return {}
+
+    @cached_property
+    def _task_code(self) -> str:
+        return task_code(self.task, self.model)
 
     @property
     def out(self) -> Path:

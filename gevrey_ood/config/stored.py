@@ -13,7 +13,7 @@ from gevrey_ood.config.compose import Composer, Config
 from gevrey_ood.config.overrides import key_of
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.config.search_path import make_importable
-from gevrey_ood.errors import UserError
+from gevrey_ood.errors import Damaged, UserError
 from gevrey_ood.presets import CONF
 from gevrey_ood.runs.run import Run
 from gevrey_ood.settings import digest, flatten
@@ -34,15 +34,17 @@ def stored_values(run: Run) -> dict[str, Any]:
         values["task"] |= {
             key: str(run.path / name) for key, name in run.meta["task_files"].items()
         }
-    except (OSError, yaml.YAMLError, KeyError, TypeError) as error:
-        raise UserError(f"{run.config} is missing or damaged ({type(error).__name__})") from None
+    except (OSError, yaml.YAMLError, KeyError, TypeError, ValueError) as error:
+        raise Damaged(f"{run.config} is missing or damaged ({type(error).__name__})") from None
     return values
 
 
 def stored_task(run: Run) -> Task:
     make_importable(run.meta["folders"])
     task = build(Task, stored_values(run))
-    if digest(task.identity(), 32) != digest(run.meta["identity"]["task"], 32):
+    before = run.meta["identity"]["task"]
+    now = task.identity() | ({} if "class" in before else {"class": None})  # format 1 has none
+    if digest(now, 32) != digest(before, 32):
         raise UserError(
             f"{run.path} was trained on other data than task={task.name} now gives (its version, "
             "its settings or config.yaml changed); train it again"

@@ -1,261 +1,142 @@
-"""Numbers from delimited text, however a spreadsheet or an editor saved it.
-
-What can be told for certain is read, and anything set aside gets a note. What has two readings is
-refused, with the setting that decides it.
-"""
+"""Numbers from rows of cells, however a spreadsheet or an editor saved them."""
 
 import csv
-import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice, zip_longest
 
 import numpy as np
 
+from gevrey_ood.datafiles.columns import OUR_NAME, VALUE, Cells, Hints, LineError, Table, choose
 from gevrey_ood.theory.arrays import Array
 
-INDEX_NAMES = re.compile(r"|unnamed: 0|index|idx|id|row|#|no\.?", re.IGNORECASE)
-GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-MISSING = re.compile(r"n/?a|null|none|#[a-z/0]+[!?]?", re.IGNORECASE)
-LOOKED_AT = 200
+HEAD = 200
+"""The rows from which the layout is worked out. The others have to follow it."""
+DELIMITERS = {"\t": r"\S.*\t", ";": ";", "|": r"\|", " ": r"(^|\s)[-+.,\deE]*\d +[-+.\d]"}
+Row = tuple[int, Cells]  # with the number of its line
 
 
-@dataclass(frozen=True)
-class Hints:
-    """The user's answers; None means "work it out". `group` is the prefix of their keys."""
-
-    group: str
-    header: bool | None = None
-    index: bool | None = None
-    decimal: str | None = None
-
-
-class Table(NamedTuple):
-    rows: Array
-    first_line: int
-    notes: list[str]
-    n_steps: int | None = None
-
-
-class LineError(Exception):
-    def __init__(self, line: int | None, cause: str) -> None:
-        self.line, self.cause = line, cause
-
-
-def read_delimited(lines: list[str], hints: Hints) -> Table:
-    numbers = [i for i, line in enumerate(lines, 1) if line.strip(' \t,;|"')]
-    texts = [lines[i - 1] for i in numbers]
-    delimiter = _delimiter(texts[:LOOKED_AT][-20:])
-    start, names = _find_data(texts, numbers, delimiter, hints)
-    notes = [f"line {i} is read as a title or header" for i in numbers[: start - _plain(names)]]
-    if start == len(texts):
-        raise LineError(None, "no rows of numbers in the file")
-    texts, numbers = texts[start:], numbers[start:]
-    texts, delimiter = _with_points(texts, numbers, delimiter, hints)
-    margin = _empty_margins(texts, delimiter)
-    rows = parse_rows(texts, numbers, delimiter, margin)
-    names = names and names[margin[0] :]
-    if names and not rows.shape[1] - 1 <= len(names) <= rows.shape[1]:
-        raise LineError(numbers[0], f"{rows.shape[1]} numbers under {len(names)} column names")
-    if _has_index(rows, names, numbers[0], hints):
-        rows = rows[:, 1:]
-        notes.append("the first column is read as an index, not as data")
-    return _by_name(Table(rows, numbers[0], notes), names[-rows.shape[1] :])
-
-
-def column_names(length: int, steps: int) -> list[str]:
-    return [f"x{i + 1}" for i in range(length)] + [f"step{i + 1}" for i in range(steps)]
-
-
-def _by_name(table: Table, names: list[str]) -> Table:
-    """Columns that have the names that `export` gives them may stand in any order."""
-    names = [name.lower() for name in names]
-    steps = sum(name.startswith("step") for name in names)
-    wanted = column_names(table.rows.shape[1] - steps, steps)
-    if not 0 < steps < len(wanted) or sorted(names) != sorted(wanted):
-        return table
-    order = [names.index(name) for name in wanted]
-    return table._replace(rows=table.rows.take(order, axis=1), n_steps=steps)
-
-
-def _plain(names: list[str]) -> bool:
-    """Whether these are column names that nobody could take for a row of data."""
-    return bool(names) and not any(map(_is_number, names))
-
-
-def _cells(text: str, delimiter: str | None) -> list[str]:
-    """The line's cells, without empty ones at its end."""
-    if delimiter is None:
-        return [cell.strip('"') for cell in text.split()]
-    try:
-        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error:
-        cells = text.split(delimiter)
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _is_number(cell: str) -> bool:
-    """Whether the cell is meant as data: a number in any notation, or a missing one."""
-    try:
-        float(cell.replace(",", "").replace(".", "", cell.count(".") - 1).replace(" ", "") or "x")
-    except ValueError:
-        return bool(MISSING.fullmatch(cell))
-    return True
-
-
-def _delimiter(texts: list[str]) -> str | None:
-    """The delimiter of the lines with digits; None stands for runs of spaces."""
-    texts = [text for text in texts if re.search(r"\d", text)][-10:]
-    for candidate in "\t;|":
-        if 2 * sum(candidate in text.strip() for text in texts) > len(texts):
-            return candidate
-    spaced = sum(bool(re.search(r"\d +[-+.\d]", text)) for text in texts)
-    return None if 2 * spaced > len(texts) else ","
-
-
-def _find_data(
-    texts: list[str], numbers: list[int], delimiter: str | None, hints: Hints
-) -> tuple[int, list[str]]:
-    """The index of the first line of data, and the column names above it (empty if none)."""
-    names: list[str] = []
-    for i, text in enumerate(texts):
-        cells = _cells(text, delimiter)
-        if text.lstrip().startswith("#") and not _is_number(cells[0]) and cells[0] != "#":
-            continue
-        filled = [cell for cell in cells if cell]
-        if _is_data(filled):
-            if not names and _is_numbered_header(
-                cells, texts[i + 1 : LOOKED_AT], numbers[i], hints
-            ):
-                return i + 1, cells
-            return i, names
-        following = _cells(texts[i + 1], delimiter) if i + 1 < len(texts) else []
-        if len(filled) > 1 and len(cells) >= len(following) - 1:
-            if hints.header is not True and any(map(_is_number, filled)):
-                raise LineError(
-                    numbers[i],
-                    f"both text and numbers; if it is a header, set {hints.group}.header=true",
-                )
-            if hints.header is False:
-                return i, []
-            names = cells
-        if i >= LOOKED_AT:
-            raise LineError(numbers[i], f"no row of numbers in the first {LOOKED_AT} lines")
-    return len(texts), names
-
-
-def _is_data(cells: list[str]) -> bool:
-    """A title may hold a number, as in "Run 3"; a row of data starts with one or is mostly them."""
-    count = sum(bool(re.match(r"[-+]?[.,]?\d\S*$", c)) or _is_number(c) for c in cells)
-    return count == len(cells) > 0 or (count >= 2 and 2 * count > len(cells))
-
-
-def _is_numbered_header(cells: list[str], below: list[str], line: int, hints: Hints) -> bool:
-    """Whether the first row of numbers is a header, such as the 0, 1, 2, ... that pandas writes."""
-    if hints.header is not None:
-        return hints.header
-    filled = cells[1:] if cells[0] == "" else cells
-    if not any(filled == [str(i + base) for i in range(len(filled))] for base in (0, 1)):
-        return False
-    if cells[0] == "" or (filled[0] == "0" and any("." in text for text in below)):
-        return True
-    raise LineError(
-        line, f"could be data or column numbers; set {hints.group}.header=false or true"
+def read_delimited(lines: list[str], hints: Hints, delimiter: str | None = None) -> Table:
+    rows = _rows(lines, delimiter := delimiter or _delimiter(lines[:HEAD]))
+    head = list(islice(rows, HEAD))
+    start, names, notes = _find_data(head, hints)
+    head = [row for row in head[start:] if not row[1][0].startswith("# ")]
+    columns = [list(cells) for cells in zip_longest(*(cells for _, cells in head), fillvalue="")]
+    left, width = next(i for i, cells in enumerate(columns) if any(cells)), len(head[0][1])
+    names = [""] * (len(names) == width - 1) + names  # R gives its index no name
+    if names and len(names) != width and not hints.columns:
+        raise LineError(head[0][0], f"{width} numbers under {len(names)} column names")
+    picked, more, steps = choose(names[left:], columns[left:width], hints)
+    picked = [i + left for i in picked]
+    cells = [cell for i in picked for cell in (columns[i] if i < len(columns) else ())]
+    read = _reader(cells, delimiter, head[0][0], hints)
+    rest = (row for row in rows if not row[1][0].startswith("# "))
+    numbers = parse_rows(chain(head, rest), picked, max(width, len(names)), read)
+    return Table(
+        numbers, head[0][0], (*notes, *more), steps, tuple(names and np.take(names, picked))
     )
 
 
-def _with_points(
-    texts: list[str], numbers: list[int], delimiter: str | None, hints: Hints
-) -> tuple[list[str], str | None]:
-    """The lines without quotes and with decimal points, and their delimiter."""
-    if any('"' in text for text in texts):
-        delimiter, old = (";" if delimiter == "," else delimiter), delimiter
-        texts = [(delimiter or " ").join(_cells(text, old)) for text in texts]
-        comma_is_usual = old == ";"
+def _delimiter(lines: list[str]) -> str:
+    """The one that most of the last lines with digits have. A space stands for runs of them."""
+    texts = [re.sub('"[^"]*"', "0", line) for line in lines if re.search(r"\d", line)][-10:]
+    for delimiter, pattern in DELIMITERS.items():
+        if 2 * sum(bool(re.search(pattern, text)) for text in texts) > len(texts):
+            return delimiter
+    return ","
+
+
+def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
+    """Those that are not blank, without empty cells at their ends."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    for row in reader:
+        cells = [f"# {row[1]}", *row[2:]] if row[1:] and row[0] + delimiter == "# " else row
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells:
+            yield reader.line_num, [cell.strip() for cell in cells]
+
+
+def _find_data(head: list[Row], hints: Hints) -> tuple[int, Cells, Cells]:
+    """(the index of the first row of data, the column names above it if any, notes)."""
+    last = [cells for _, cells in head if not cells[0].startswith("#")][-3:] or [[]]
+    numeric = {i for cells in last for i, cell in enumerate(cells) if VALUE.fullmatch(cell)}
+    headers, wanted, key = dict[int, Cells](), set(hints.columns or ()), f"{hints.group}.header"
+    for at, (line, cells) in enumerate(head):
+        values = [
+            bool(VALUE.fullmatch(cell)) for i, cell in enumerate(cells) if cell and i in numeric
+        ]
+        if cells[0].startswith("#") and not VALUE.fullmatch(cells[0]):  # as NumPy writes a header
+            words = re.split(r"[\s,;|]+", " ".join(cells).lstrip("# "))
+            for names in ([cells[0].lstrip("# "), *cells[1:]], words):
+                headers |= {line: names} if len(names) == len(last[-1]) else {}
+        elif 2 * sum(values) > len(values) and (all(values) or sum(values) > 1):
+            if headers or not _is_numbered_header(head[at:], hints):
+                break
+            headers[line] = cells
+        elif sum(map(bool, cells)) > 1 and len(cells) >= len(last[-1]) - 1:
+            if hints.header is False:
+                break
+            if any(values) and not (hints.header or wanted & set(cells)):
+                raise LineError(line, f"both text and numbers; if it is a header, set {key}=true")
+            headers[line] = cells
     else:
-        comma_is_usual = delimiter == ";"
-    commas = [] if delimiter == "," else [i for i, text in enumerate(texts) if "," in text]
-    if not commas:
-        return texts, delimiter
-    line = numbers[commas[0]]
-    point = next((numbers[i] for i, text in enumerate(texts) if "." in text), None)
-    if hints.decimal == "point":
-        return [re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", text) for text in texts], delimiter
-    if hints.decimal == "comma":
-        texts = [re.sub(r"(?<=\d)\.(?=\d{3}(?!\d))", "", text) for text in texts]
-    elif point or not (comma_is_usual or _surely_decimal(texts, commas, delimiter)):
-        mixed = f"a comma in a number, and a point on line {point}"
-        cause = mixed if point else "a comma that may mark decimals or thousands"
-        raise LineError(line, f"{cause}; set {hints.group}.decimal=comma or point")
-    return [text.replace(",", ".") for text in texts], delimiter
+        raise LineError(None, f"no rows of numbers in the first {HEAD} lines")
+
+    def fit(line: int) -> tuple[int, ...]:  # a row of units has no known name, and repeats itself
+        known = sum(name in wanted or bool(OUR_NAME.fullmatch(name)) for name in headers[line])
+        return known, len(set(headers[line])), line
+
+    best = max(headers, key=fit, default=0)
+    notes = [
+        f"line {line} is read as a title, not as data" for line, _ in head[:at] if line != best
+    ]
+    return at, headers.get(best, []), notes
 
 
-def _surely_decimal(texts: list[str], commas: list[int], delimiter: str | None) -> bool:
-    cells = (cell.strip() for i in commas for cell in texts[i].split(delimiter))
-    return any("," in cell and not GROUPED.fullmatch(cell) for cell in cells)
+def _is_numbered_header(rows: list[Row], hints: Hints) -> bool:
+    """Whether the first row of numbers is a header, such as the 0, 1, 2, ... that pandas writes."""
+    (line, cells), below = rows[0], "".join(cell for _, row in rows[1:] for cell in row)
+    filled = cells[1:] if cells[0] == "" else cells
+    counts = filled in ([str(i + base) for i in range(len(filled))] for base in (0, 1))
+    if hints.header is not None or not counts:
+        return bool(hints.header)
+    if cells[0] == "" or (cells[0] == "0" and "." in below):
+        return True
+    raise LineError(line, f"data or column numbers? Set {hints.group}.header=false or true")
 
 
-def _empty_margins(texts: list[str], delimiter: str | None) -> tuple[int, bool]:
-    """How many columns on the left are empty in every row, and whether any row ends in one."""
-    if delimiter is None:
-        return 0, False
-    left = 0
-    while all(text.startswith(delimiter * (left + 1)) for text in texts):
-        left += 1
-    return left, any(text.rstrip(" ").endswith(delimiter) for text in texts)
+def _reader(cells: Cells, delimiter: str, line: int, hints: Hints) -> Callable[[str], float]:
+    """How to read a cell. Marks between thousands are dropped only if `decimal` is given."""
+    commas = [cell for cell in cells if "," in cell]
+    doubtful = all(re.fullmatch(r"[-+]?[1-9]\d?\d?,\d{3}", cell) for cell in commas)
+    if commas and not hints.decimal and ("." in "".join(cells) or (doubtful and delimiter != ";")):
+        raise LineError(line, f"{commas[0]} has two readings; set {hints.group}.decimal")
+    group = "," if hints.decimal == "point" else "."
+    thousands = rf"([-+]?[1-9]\d?\d?(\{group}\d{{3}})+(?!\d))?" if hints.decimal else ""
+    whole = re.compile(f"{thousands}[^{group}]*")
+
+    def read(cell: str) -> float:
+        return float(cell.replace(group, "").replace(",", ".") if whole.fullmatch(cell) else "")
+
+    return read if commas or hints.decimal else float
 
 
 def parse_rows(
-    texts: list[str],
-    numbers: Sequence[int],
-    delimiter: str | None,
-    margin: tuple[int, bool] = (0, False),
+    rows: Iterable[Row], picked: Sequence[int], width: int, read: Callable[[str], float] = float
 ) -> Array:
-    """Finite numbers (lines, width). `numbers` are the lines' numbers in the file, for errors."""
-    if any(margin):
-        texts = [text[margin[0] :].rstrip(f" {delimiter}") for text in texts]
-    try:
-        rows = np.loadtxt(texts, delimiter=delimiter, comments=None, ndmin=2)
-        if np.isfinite(rows).all():
-            return rows
-    except ValueError:
-        pass
-    width = len(texts[0].split(delimiter))
-    for number, text in zip(numbers, texts, strict=True):  # the slow way, to name the line
-        cells = text.split(delimiter)
-        for column, cell in enumerate(cells, 1):
-            if cause := _fault(cell.strip()):
-                raise LineError(number, f"value {column} {cause}")
-        if len(cells) != width:
-            raise LineError(number, f"{len(cells)} numbers, but line {numbers[0]} has {width}")
-    raise LineError(None, "not a table of numbers")
-
-
-def _fault(cell: str) -> str | None:
-    if not cell:
-        return "is empty"
-    try:
-        if cell.isascii() and "_" not in cell:
-            return None if math.isfinite(float(cell)) else f"is {cell[:30]}, which is not finite"
-    except ValueError:
-        pass
-    return f"is {cell[:30]!r}, which is not a number"
-
-
-def _has_index(rows: Array, names: list[str], line: int, hints: Hints) -> bool:
-    if hints.index is not None:
-        return hints.index
-    first = rows[:, 0]
-    whole = bool((first == first.round()).all())
-    if names and whole and (len(names) < rows.shape[1] or INDEX_NAMES.fullmatch(names[0])):
-        return True
-    counts = len(rows) > 2 and first[0] in (0, 1) and (np.diff(first) == 1).all()
-    if counts or (names and (len(names) < rows.shape[1] or not names[0])):
-        raise LineError(
-            line, f"the first column may be an index or data; set {hints.group}.index=true or false"
-        )
-    return False
+    """The finite numbers in the `picked` columns, (rows, len(picked))."""
+    numbers, last = array("d"), max(picked)
+    for line, cells in rows:
+        if not last < len(cells) <= width:
+            raise LineError(line, f"{len(cells)} numbers, where the rows above have {width}")
+        for i in picked:
+            try:
+                numbers.append(number := read(cells[i].replace("_", "?")))  # float takes 1_0
+            except ValueError:
+                what = f"{cells[i][:30]!r}, which is not a number" if cells[i] else "empty"
+                raise LineError(line, f"value {i + 1} is {what}") from None
+            if number - number:
+                raise LineError(line, f"value {i + 1} is {number}, which is not finite")
+    return np.frombuffer(numbers).reshape(-1, len(picked))

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gevrey_ood.errors import UserError
+from gevrey_ood.evaluation.code import shift_code, task_code
 from gevrey_ood.models import Predictor
 from gevrey_ood.runs.files import atomic
-from gevrey_ood.runs.provenance import outside_code
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks import AdaptiveShift, Array, Shift, Task
 from gevrey_ood.tasks.streams import Stream, generator
@@ -31,7 +31,8 @@ class Searches:
         if not isinstance(shift, AdaptiveShift):
             return shift
         settings = shift.identity() | {shift.key or "": None}
-        made_with = [shift.version, settings, outside_code(self.task, shift), self.seed]
+        code = task_code(self.task), shift_code(self.task, shift)
+        made_with = [shift.version, settings, code, self.seed]
         name = f"{shift.name}-{digest(made_with, 12)}"
         if name not in self._found:
             self._found[name] = self._stored(name) or self._search(shift, name)

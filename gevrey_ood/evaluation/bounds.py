@@ -1,9 +1,12 @@
 """The two bounds of a predictor under a shift, at each step."""
 
+import numpy as np
+
 from gevrey_ood.evaluation.losses import Row
 from gevrey_ood.models import Predictor
 from gevrey_ood.tasks import Array
 from gevrey_ood.theory import repaired_bound, residual_bound
+from gevrey_ood.theory.transport import Coupling
 
 
 def step_bounds(
@@ -13,16 +16,22 @@ def step_bounds(
     eps: list[float],
     w2: float,
     lipschitz: list[float] | None,
+    coupling: Coupling | None = None,
 ) -> list[Row]:
-    """Bounds on the autoregressive loss, from coupled chains (n, D + H) and losses `eps` (H,)."""
-    steps = len(eps)
-    x, y = source[:, :-steps], target[:, :-steps]
-    f_x, f_y = predictor.rollout(x), predictor.rollout(y)
-    r_x, r_y = f_x - source[:, -steps:], f_y - target[:, -steps:]
-    rows = []
+    """Bounds on the autoregressive loss, from chains (n, D + H) and losses `eps` (H,).
+
+    The chains are coupled row by row, or else as `coupling` says. `w2` is that same coupling's.
+    """
+    steps, rows = len(eps), np.arange(len(source))
+    i, j, mass = coupling or (rows, rows, np.full(len(rows), 1 / len(rows)))
+    x, y, weight = source[:, :-steps], target[:, :-steps], np.sqrt(mass * len(mass))
+    f_x, f_y = predictor.rollout(x)[i], predictor.rollout(y)[j]
+    r_x, r_y = f_x - source[i, -steps:], f_y - target[j, -steps:]
+    bounds = []
     for h in range(steps):
-        row = {"bound_residual": residual_bound(eps[h], x, y, r_x[:, h], r_y[:, h], w2)}
+        row = {"bound_residual": residual_bound(eps[h], x[i], y[j], r_x[:, h], r_y[:, h], w2)}
         if lipschitz is not None:
-            row["bound_repaired"] = repaired_bound(eps[h], f_x[:, h], f_y[:, h], lipschitz[h], w2)
-        rows.append(row)
-    return rows
+            ends = weight * f_x[:, h], weight * f_y[:, h]
+            row["bound_repaired"] = repaired_bound(eps[h], *ends, lipschitz[h], w2)
+        bounds.append(row)
+    return bounds

@@ -19,6 +19,8 @@ class Column(NamedTuple):
     kind: Kind = "other"
     type: Literal["float64", "Int64", "string", "boolean"] = "float64"
     label: str = ""
+    mode: str | None = None
+    """The one mode whose rows have a value, if the other's never do."""
 
 
 def _names(*names: str) -> list[Column]:
@@ -41,7 +43,9 @@ _ORIGIN = [
 ]
 _SHIFT = [*_names("shift_id", "shift_type"), Column("shift_value", "size")]
 _LOSS = [*_names("predictor", "mode"), *_counts("step", "n"), *_with_errors("loss", "mse")]
-_MADE_WITH = _names("eval_id")
+MADE_WITH = ["eval_id", "weights_id", "code_id"]
+"""The hashes of the settings, the weights and the user's code that gave a row."""
+_MADE_WITH = _names(*MADE_WITH)
 
 TABLES: dict[str, list[Column]] = {
     "results": [
@@ -55,9 +59,10 @@ TABLES: dict[str, list[Column]] = {
         *_with_errors("distance", "w1_lower", "w1_upper", "w2_upper", "w1_floor"),
         *_with_errors("distance", "l1_lower", "l1_upper"),
         Column("bound_paper", "bound", label="paper"),
-        Column("bound_repaired", "bound", label="repaired"),
-        Column("bound_residual", "bound", label="residual"),
+        Column("bound_repaired", "bound", label="repaired", mode="autoregressive"),
+        Column("bound_residual", "bound", label="residual", mode="autoregressive"),
         *_MADE_WITH,
+        Column("shift_detected", type="boolean"),
     ],
     "by_demo": [*_ORIGIN, *_SHIFT, *_counts("demos"), *_LOSS, *_MADE_WITH],
     "smoothness": [

@@ -65,6 +65,16 @@ def score(
     )
 
 
+def demo_counts(task: Task) -> list[int]:
+    """The numbers of demonstrations that `by_demo` has rows for."""
+    if (positions := task.demos()) is None:
+        return []
+    most = len(positions) - 1
+    if not task.noisy_demos():
+        return list(range(most + 1))
+    return sorted({0, *(2**i for i in range((most - 1).bit_length())), most})
+
+
 def _errors_by_demo(task: Task, model: Predictor, chains: Array, forced: Array) -> dict[int, Array]:
     positions = task.demos()
     if positions is None:
@@ -75,7 +85,7 @@ def _errors_by_demo(task: Task, model: Predictor, chains: Array, forced: Array) 
     steps, most = task.shape[1], len(positions) - 1
     starts = [0, *(positions[:-1, -1] + 1)]
     errors = {most: forced[:, -steps:] - chains[:, -steps:]}
-    for count in (0, *(2**i for i in range((most - 1).bit_length()))):
+    for count in demo_counts(task)[:-1]:
         short = np.column_stack([chains[:, : starts[count]], chains[:, starts[-1] :]])
         errors[count] = model.teacher_forced(short[:, :-1])[:, -steps:] - short[:, -steps:]
     return dict(sorted(errors.items()))

@@ -8,8 +8,8 @@ from numpy.random import Generator
 
 from gevrey_ood.tasks import Array, LatentShift, Shift, Task
 from gevrey_ood.tasks.streams import Stream, generator
-from gevrey_ood.theory.distance import MATCHED, match
-from gevrey_ood.theory.transport import Coupling, Indices, couple
+from gevrey_ood.theory.matching import LARGEST_BLOCK
+from gevrey_ood.theory.transport import Coupling, Indices, couple, distances, solve
 
 COST_DRAWS = 8
 
@@ -21,6 +21,7 @@ class Pairs:
     task: Task
     shift: Shift
     coupling: Coupling | None = None
+    """Of the latents, or for a finite shift of the rows of `samples`."""
 
     @classmethod
     def solve(cls, task: Task, shift: Shift) -> "Pairs":
@@ -28,29 +29,38 @@ class Pairs:
             task, shift, _couple_latents(task, shift) if isinstance(shift, LatentShift) else None
         )
 
+    @property
+    def finite(self) -> bool:
+        return self.shift.rows(self.task) is not None
+
     def draw(self, rng: Generator, n: int) -> tuple[Array, Array]:
         """Training and shifted chains, (n, D + H) each; fewer rows for a finite data set."""
         task, shift = self.task, self.shift
-        if self.coupling is not None and isinstance(shift, LatentShift):
+        if self.coupling is not None and isinstance(shift, LatentShift) and not self.finite:
             k = rng.choice(len(self.coupling.mass), n, p=self.coupling.mass)
             (source, target), noise = shift.latents(task), shift.noise(task, rng, n)
             return (
                 shift.render(task, source[self.coupling.source[k]], noise),
                 shift.render(task, target[self.coupling.target[k]], noise),
             )
-        if shift.rows(task) is None:
+        if not self.finite:
             return task.sample(copy.deepcopy(rng), n), shift.sample(task, rng, n)
-        x, y = self.samples(rng, min(n, MATCHED))
+        x, y = self._some_of_each(rng, min(n, LARGEST_BLOCK))
         x, y, length = x[: len(y)], y[: len(x)], task.shape[0]
-        return x, y[match(x[:, :length], y[:, :length])]
+        return x, y[solve(distances(x[:, :length], y[:, :length])).plan.argmax(axis=1)]
 
-    def samples(self, rng: Generator, n: int) -> tuple[Array, Array]:
-        """Unpaired samples of up to n chains; no row of a finite data set is drawn twice."""
+    def samples(self, n: int) -> tuple[Array, Array]:
+        """For a finite shift: the task's test rows or else n of its chains, and all the shift's."""
         source, target = self.task.test_rows(), self.shift.rows(self.task)
-        return (
-            self.task.sample(rng, n) if source is None else _some(source, rng, n),
-            self.shift.sample(self.task, rng, n) if target is None else _some(target, rng, n),
-        )
+        assert target is not None
+        rng = generator(0, Stream.DISTANCE)
+        return self.task.sample(rng, n) if source is None else source, target
+
+    def _some_of_each(self, rng: Generator, n: int) -> tuple[Array, Array]:
+        source, target = self.task.test_rows(), self.shift.rows(self.task)
+        assert target is not None
+        x = self.task.sample(rng, n) if source is None else _some(source, rng, n)
+        return x, _some(target, rng, n)
 
 
 def _some(rows: Array, rng: Generator, n: int) -> Array:

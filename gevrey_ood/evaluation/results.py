@@ -102,9 +102,13 @@ class Evaluation:
         if spec.bounds and not spec.distance:
             self._say("both bounds stay empty: they need eval.distance=true")
         if spec.bounds and distance:
-            source, target = pairs.draw(generator(self.seed, Stream.BOUNDS), spec.bound_pairs)
+            if pairs.finite:
+                sides, coupling = pairs.samples(spec.distance_pairs), pairs.coupling
+            else:
+                rng = generator(self.seed, Stream.BOUNDS)
+                sides, coupling = pairs.draw(rng, spec.bound_pairs), None
             w2, constants = distance["w2_upper"], self._lipschitz(shift)
-            bounds = step_bounds(self.predictor, source, target, eps, w2, constants)
+            bounds = step_bounds(self.predictor, *sides, eps, w2, constants, coupling)
             for row in rows:
                 if row["mode"] == "autoregressive":
                     row |= bounds[row["step"] - 1]

@@ -2,13 +2,14 @@
 
 from pydantic import Field
 
-from gevrey_ood.runs.provenance import outside_code
+from gevrey_ood.runs.sources import own_files
 from gevrey_ood.settings import Settings, digest
 from gevrey_ood.tasks import Shift, Task
 
 VERSION = 1
 """Raise this when a result changes, so that sweeps evaluate their stored runs again."""
 _SMOOTHNESS = {"segments", "max_degree"}
+_NOT_IN_RESULTS = {"figures", "again", "tokens_a_pass", "smoothness", *_SMOOTHNESS}
 
 
 class EvalSpec(Settings):
@@ -25,10 +26,12 @@ class EvalSpec(Settings):
     segments: int = Field(ge=1, le=4096)
     max_degree: int = Field(ge=32, le=16_384)
     figures: bool
+    again: bool
+    tokens_a_pass: int | None = Field(ge=1)
 
     def results_id(self, task: Task, shift: Shift) -> str:
-        """The `eval_id` of a shift's rows: a hash of all that made them, apart from the weights."""
-        return _id(task, shift, self.model_dump(exclude={"figures", "smoothness", *_SMOOTHNESS}))
+        """The `eval_id` of a shift's rows: a hash of the settings that made them."""
+        return _id(task, shift, self.model_dump(exclude=_NOT_IN_RESULTS))
 
     def smoothness_id(self, task: Task, shift: Shift) -> str:
         return _id(task, shift, self.model_dump(include=_SMOOTHNESS))
@@ -36,4 +39,4 @@ class EvalSpec(Settings):
 
 def _id(task: Task, shift: Shift, settings: dict[str, object]) -> str:
     constants = shift.paper and shift.paper.model_dump(), shift.lipschitz_constants(task)
-    return digest([VERSION, shift.id, constants, outside_code(task, shift), settings], 12)
+    return digest([VERSION, shift.id, constants, own_files(task, shift), settings], 12)

@@ -1,14 +1,17 @@
 """Read and write the tables of results that `columns` declares."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from gevrey_ood.errors import UserError, one_line
+from gevrey_ood.errors import Damaged, one_line
 from gevrey_ood.evaluation.columns import KEYS, TABLES, names
 from gevrey_ood.runs.files import write_text
+
+FORMULA = r"'*[=+\-@\t\r]"
 
 
 def _types(name: str) -> dict[str, str]:
@@ -41,20 +44,24 @@ def read(name: str, path: Path) -> pd.DataFrame:
             raise ValueError("a row has lost its key")
     except (ValueError, TypeError) as error:
         cause = one_line(error, 120)
-        raise UserError(
+        raise Damaged(
             f"{path} was changed or damaged ({cause}); move it away and evaluate again"
         ) from None
+    table = _replace_in_text(table, f"^'(?={FORMULA})", "")
     added = [column for column in table if column not in names(name)]
     return table.reindex(columns=[*names(name), *added]).astype(_types(name))
 
 
 def write(path: Path, table: pd.DataFrame) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe, which `read` takes off."""
+    table = _replace_in_text(table, f"^(?={FORMULA})", "'")
     write_text(path, table.to_csv(index=False, lineterminator="\n"))
 
 
-def upsert(name: str, path: Path, rows: pd.DataFrame) -> pd.DataFrame:
-    """Store `rows`, replacing those with the same key and no others. Returns the whole table."""
-    table = pd.concat([read(name, path), rows], ignore_index=True)
-    table = table.drop_duplicates(KEYS[name], keep="last", ignore_index=True)
-    write(path, table)
+def _replace_in_text(table: pd.DataFrame, pattern: str, new: str) -> pd.DataFrame:
+    table, found = table.copy(), re.compile(pattern)
+    for name in table.select_dtypes(exclude=["number", "bool", "boolean"]):
+        texts = (value for value in table[name].unique() if isinstance(value, str))
+        if changed := {text: found.sub(new, text) for text in texts if found.match(text)}:
+            table[name] = table[name].replace(changed)
     return table

@@ -1,5 +1,6 @@
 """Configure and build any causal `transformers` decoder, without its vocabulary."""
 
+import copy
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,13 +40,41 @@ def quietly() -> Iterator[None]:
 
 
 def configure(spec: DecoderSettings, length: int) -> Any:
-    """The backbone's config for sequences of `length` tokens."""
-    config = _pretrained(spec, length) if spec.pretrained else _from_sizes(spec, length)
+    """The backbone's config for sequences of `length` tokens.
+
+    The options go to its constructor, which derives other values from them.
+    """
+    late = with_late_options(spec, length)
+    if not spec.options:
+        return late
+    if not spec.pretrained:
+        return _set(_from_sizes(spec, length, spec.options), spec, {})
+    plain = _pretrained(spec, length).to_dict()
+    plain.pop("layer_types", None)
+    derived = [
+        getattr(type(late).from_dict(plain | o), "layer_types", 0) for o in ({}, spec.options)
+    ]
+    if derived[0] != derived[1] and "layer_types" not in spec.options:
+        raise UserError(
+            f"model.options: model.pretrained={spec.pretrained} has fixed which layers attend to "
+            "what; give +model.options.layer_types too"
+        )
+    return late
+
+
+def with_late_options(spec: DecoderSettings, length: int) -> Any:
+    """The config with the options set after it was built. That finds the unknown ones."""
+    config = _pretrained(spec, length) if spec.pretrained else _from_sizes(spec, length, {})
+    return _set(config, spec, spec.options)
+
+
+def _set(config: Any, spec: DecoderSettings, options: dict[str, Any]) -> Any:
     known = config.to_dict()
     for key, value in known.items():
-        if ("dropout" in key or key.endswith("pdrop")) and isinstance(value, int | float):
+        is_dropout = "dropout" in key or key.endswith("pdrop")
+        if is_dropout and isinstance(value, int | float) and key not in spec.options:
             setattr(config, key, spec.dropout)
-    for key, value in spec.options.items():
+    for key, value in options.items():
         if key not in known and not hasattr(config, key):  # transformers would ignore it
             raise UserError(f"model.options.{key}={value}: {config.model_type} has no such option")
         try:
@@ -55,7 +84,7 @@ def configure(spec: DecoderSettings, length: int) -> Any:
     return config
 
 
-def _from_sizes(spec: DecoderSettings, length: int) -> Any:
+def _from_sizes(spec: DecoderSettings, length: int, options: dict[str, Any]) -> Any:
     assert spec.width and spec.heads and spec.mlp_ratio
     try:
         default = AutoConfig.for_model(spec.backbone)
@@ -78,8 +107,10 @@ def _from_sizes(spec: DecoderSettings, length: int) -> Any:
     }
     known = default.to_dict()
     sizes = {default.attribute_map.get(key, key): value for key, value in sizes.items()}
+    sizes = {key: value for key, value in sizes.items() if key in known}
+    sizes |= {default.attribute_map.get(key, key): value for key, value in options.items()}
     try:
-        return type(default)(**{key: value for key, value in sizes.items() if key in known})
+        return type(default)(**copy.deepcopy(sizes))
     except Exception as error:
         raise UserError(f"model.backbone={spec.backbone}: {one_line(error)}") from None
 
@@ -104,7 +135,11 @@ def build(config: Any, pretrained: str | None = None) -> Any:
     """The decoder. It is fed embeddings, so its vocabulary is one frozen token."""
     if pretrained:
         backbone, report = AutoModel.from_pretrained(
-            fetch(pretrained), config=config, dtype=torch.float32, output_loading_info=True
+            fetch(pretrained),
+            config=config,
+            dtype=torch.float32,
+            output_loading_info=True,
+            use_kernels=False,  # on a GPU it would download one in mid-training
         )
         if missing := sorted(report["missing_keys"]):
             raise UserError(f"model.pretrained={pretrained} has no weights for {missing[0]}")

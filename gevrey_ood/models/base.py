@@ -18,6 +18,9 @@ class Model(Settings, ABC):
     version: ClassVar[int] = 1
     """Raise this when the same settings start to give another model."""
 
+    reads_any_length: ClassVar[bool] = False
+    """Whether its predictor does, and so gives the loss against demonstrations."""
+
     name: str
     """The `model` column. It is not in the run's hash."""
 
@@ -36,6 +39,10 @@ class Model(Settings, ABC):
     def unused(self) -> dict[str, str]:
         """{field: who ignores it}, for the fields that have no effect on this model."""
         return {}
+
+    def check(self, shape: tuple[int, int]) -> list[str]:
+        """Raise `UserError` for a setting that would be ignored. Returns any warnings."""
+        return []
 
     def fetch(self) -> None:
         """Download what the model needs. A sweep calls this before it submits jobs."""
@@ -60,6 +67,10 @@ class Network(Protocol):
 
 class TrainableModel(Model):
     """A model whose network is trained by teacher forcing."""
+
+    def standardises(self) -> bool:
+        """Whether it takes the `mean` off its inputs. Data far from 0 is then centred first."""
+        return False
 
     @abstractmethod
     def create(self, mean: Array, spread: Array) -> Network:

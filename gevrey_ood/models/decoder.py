@@ -7,22 +7,49 @@ from gevrey_ood.models.base import Network, TrainableModel
 from gevrey_ood.models.decoder_settings import ARCHITECTURE, DecoderSettings
 from gevrey_ood.models.hub import content_hash, fetch
 from gevrey_ood.models.predictor import Predictor
+from gevrey_ood.settings import keeping_nulls
 from gevrey_ood.theory.arrays import Array
 
 ONE_THREAD_WIDTH = 64
+KNOWN_BACKBONES = ("gpt2", "llama", "mixtral")
+"""The tests show that these apply every setting, which spares the presets a slow import."""
 
 
 class Decoder(DecoderSettings, TrainableModel):
     """The model of a `model` group that has no `_target_`. Torch is imported on first use."""
+
+    reads_any_length = True
 
     def identity(self) -> dict[str, Any]:
         """A pretrained folder counts by its content."""
         values = super().identity()
         if type(self) is Decoder:
             del values["class"]
+        values["options"] = keeping_nulls(self.options)
+        if self._options_shape_the_config():
+            values["options_in_constructor"] = True
         if self.pretrained and Path(self.pretrained).is_dir():
             values["pretrained"] = content_hash(Path(self.pretrained))
         return values
+
+    def _options_shape_the_config(self) -> bool:
+        """Format 1 set the options too late for that, so these models need names of their own."""
+        if not self.options or self.pretrained or self.backbone in KNOWN_BACKBONES:
+            return False
+        from gevrey_ood.models import backbone
+
+        with backbone.quietly():
+            return backbone.configure(self, 2) != backbone.with_late_options(self, 2)
+
+    def check(self, shape: tuple[int, int]) -> list[str]:
+        if self.pretrained or self.backbone in KNOWN_BACKBONES:
+            return []
+        from gevrey_ood.models.probe import ignored_settings
+
+        return ignored_settings(self, sum(shape))
+
+    def standardises(self) -> bool:
+        return self.standardise
 
     def unused(self) -> dict[str, str]:
         return dict.fromkeys(ARCHITECTURE if self.pretrained else (), "a pretrained model")

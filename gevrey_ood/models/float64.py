@@ -14,6 +14,15 @@ class Float64(TorchFunctionMode):
     the weights are. That leaves too few Chebyshev coefficients above round-off to fit an order.
     """
 
+    def __enter__(self) -> "Float64":
+        self.default = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)  # for the tensors that a backbone makes untyped
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        torch.set_default_dtype(self.default)
+        super().__exit__(*error)
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:

@@ -22,6 +22,8 @@ class Predictor(ABC):
     path: Path | None = None
     """For a stored run, its folder."""
     seed: int = 0
+    tokens_a_pass: int | None = None
+    """How many numbers to read at once, for a predictor that splits its input."""
     origin: dict[str, Any] | None = None
     """For a stored run, the columns that name it in a table of results."""
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gevrey_ood.models.backbone import predicted_smoothness
 from gevrey_ood.models.float64 import Float64
+from gevrey_ood.models.matmul import matmul_precision
 from gevrey_ood.models.predictor import Predictor
 from gevrey_ood.models.scalar import ScalarTransformer
 from gevrey_ood.theory.arrays import Array
@@ -19,6 +20,8 @@ from gevrey_ood.theory.arrays import Array
 # Tokens a pass. On a CPU small passes stay in the cache and spare the allocator.
 TOKENS = {"cpu": 4096}
 ACCELERATOR_TOKENS = 65_536
+ATTENTION_PAIRS = 2**23
+"""Attention's memory grows with tokens times length, so long chains go in fewer at once."""
 
 
 class ScalarPredictor(Predictor):
@@ -65,13 +68,19 @@ class ScalarPredictor(Predictor):
 
     @torch.inference_mode()
     def _map(self, f: Callable[[Tensor], Tensor], name: str, rows: Any, widths: range) -> Array:
-        rows = np.array(rows, dtype=np.float64)
+        rows = np.ma.filled(np.ma.array(rows, dtype=np.float64, copy=True), np.nan)
         if rows.ndim != 2 or not len(rows) or rows.shape[1] not in widths:
             allowed = f"{widths[0]} to {widths[-1]}" if len(widths) > 1 else widths[0]
             raise ValueError(f"{name} must have shape (n, {allowed}), not {rows.shape}")
         tokens = torch.from_numpy(rows).to(self.model.mean)
-        size = max(1, TOKENS.get(tokens.device.type, ACCELERATOR_TOKENS) // rows.shape[1])
-        with Float64() if tokens.dtype == torch.float64 else nullcontext():
+        kind, width = tokens.device.type, rows.shape[1]
+        usual = TOKENS.get(kind, min(ACCELERATOR_TOKENS, ATTENTION_PAIRS // width))
+        size = max(1, (self.tokens_a_pass or usual) // width)
+        with (
+            matmul_precision(),
+            torch.autocast(kind, enabled=False),
+            Float64() if tokens.dtype == torch.float64 else nullcontext(),
+        ):
             return torch.cat([f(part) for part in tokens.split(size)]).cpu().double().numpy()
 
     def _rollout(self, prompts: Tensor) -> Tensor:

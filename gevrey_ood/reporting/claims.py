@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import ndtri, stdtrit
 
 from gevrey_ood.errors import UserError
+from gevrey_ood.reporting.coverage import absent_values, applicable
 from gevrey_ood.reporting.spec import ClaimSpec, Quantity
 from gevrey_ood.reporting.summary import select
 from gevrey_ood.tasks.keys import SEEDS
@@ -39,24 +40,27 @@ class Cell(NamedTuple):
 def judge(
     claims: Sequence[ClaimSpec], tables: Mapping[str, pd.DataFrame], complete: bool = True
 ) -> pd.DataFrame:
-    """`claim`, `evidence` and `verdict`. With jobs missing, a claim can fail but cannot hold."""
+    """`claim`, `evidence` and `verdict`. With rows missing, a claim can fail but cannot hold."""
     rows = []
     for claim in claims:
-        verdict, evidence = _judge(claim, select(tables[claim.table], claim.where))
-        if verdict == "holds" and not complete:
-            verdict, evidence = "inconclusive", f"{evidence} Some jobs are missing."
-        rows.append((claim.claim, evidence, verdict))
+        table = tables[claim.table].reset_index(drop=True)
+        verdict, evidence, lacking = _judge(claim, select(table, claim.where))
+        gaps = [f"Rows with no value to test: {lacking}."] * bool(lacking)
+        if absent := absent_values(claim, table):
+            gaps.append(f"No rows have {', '.join(absent)}.")
+        gaps += ["Some jobs are missing."] * (not complete)
+        verdict = "inconclusive" if gaps and verdict == "holds" else verdict
+        rows.append((claim.claim, " ".join([evidence, *gaps]), verdict))
     return pd.DataFrame(rows, columns=["claim", "evidence", "verdict"])
 
 
-def _judge(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[str, str]:
+def _judge(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[str, str, int]:
+    """The verdict on the rows that can be tested, its evidence, and how many rows cannot."""
     if "predictor" in rows and "predictor" not in claim.where | claim.left.where:
         rows = rows[rows["predictor"] == "model"]
-    cells, rises = (
-        _trends(claim, rows) if claim.rule == "increasing" else (_differences(claim, rows), [])
-    )
+    cells, rises, lacking = (_trends if claim.rule == "increasing" else _differences)(claim, rows)
     if not cells:
-        return "inconclusive", "No rows to test."
+        return "inconclusive", "No rows to test.", lacking
     # One cell is enough to fail a claim, so failing is corrected for their number. Holding needs
     # every cell, and so needs no correction.
     strict = LEVEL / (len(cells) + len(rises))
@@ -69,7 +73,7 @@ def _judge(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[str, str]:
         if (e := c.interval(LEVEL))[1] <= margin and e[0] >= floor and _strict(claim, e)
     ]
     verdict = "fails" if failed else "holds" if len(passed) == len(cells) else "inconclusive"
-    return verdict, _evidence(claim, cells, passed, failed)
+    return verdict, _evidence(claim, cells, passed, failed), lacking
 
 
 def _strict(claim: ClaimSpec, interval: tuple[float, float]) -> bool:
@@ -81,7 +85,7 @@ def _side(
     claim: ClaimSpec, quantity: Quantity, rows: pd.DataFrame, keys: list[str]
 ) -> pd.DataFrame:
     """`keys` with the quantity's two ends and their errors. Means over seeds use logarithms."""
-    rows = select(rows, quantity.where)
+    rows = applicable(claim, rows, quantity)
     if missing := [c for c in (*keys, quantity.column, quantity.lower) if c and c not in rows]:
         raise UserError(f"claim {claim.claim!r}: there is no column {missing[0]}")
     side = rows[keys].copy()
@@ -92,42 +96,50 @@ def _side(
             value = value.clip(lower=1e-300)
             value, se = np.log(value), se / value
         side[end], side[f"{end}_se"] = value, se
-    return side.dropna(subset=["value", "low"])
+    return side
 
 
 def _logarithmic(claim: ClaimSpec) -> bool:
     return claim.rule != "below" or not claim.each
 
 
-def _differences(claim: ClaimSpec, rows: pd.DataFrame) -> list[Cell]:
-    """left - right in each cell."""
+def _differences(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[list[Cell], list[Cell], int]:
+    """left - right in each cell, no further tests, and the number of rows that lack a side."""
     assert claim.right is not None
     by = [column for column in claim.by if column in rows or "by" in claim.model_fields_set]
     keys = list(dict.fromkeys(by + SEEDS))
-    left, right = (_side(claim, quantity, rows, keys) for quantity in (claim.left, claim.right))
+    sides = claim.left, claim.right
+    if claim.left.where == claim.right.where or not claim.right.column:  # both read the same rows
+        rows = applicable(claim, applicable(claim, rows, claim.left), claim.right)
+    left, right = (_side(claim, quantity, rows, keys) for quantity in sides)
     if left.duplicated(keys).any() or right.duplicated(keys).any():
         raise UserError(
             f"claim {claim.claim!r}: `by` leaves several rows to one seed; add a column"
         )
-    both = left.merge(right, on=keys, suffixes=("", "_right"))
+    asked = left.merge(right, how="outer", on=keys, suffixes=("", "_right"))
+    both = asked.dropna(subset=["value", "low", "value_right"]).copy()
+    lacking = len(asked) - len(both)
     for end in ("value", "low"):
         both[end] -= both["value_right"]
         both[f"{end}_se"] = np.hypot(both[f"{end}_se"], both["value_se_right"])
     if claim.each:
-        return [
-            Cell(
-                _name(keys[:-1], row),
-                row["value"],
-                row["low"],
-                row["value_se"],
-                row["low_se"],
-                math.inf,
-            )
-            for row in both.to_dict("records")
-        ]
-    return [
-        _over_seeds(_name(by, part.iloc[0]), part) for _, part in both.groupby(by, dropna=False)
-    ]
+        return (
+            [
+                Cell(
+                    _name(keys[:-1], row),
+                    row["value"],
+                    row["low"],
+                    row["value_se"],
+                    row["low_se"],
+                    math.inf,
+                )
+                for row in both.to_dict("records")
+            ],
+            [],
+            lacking,
+        )
+    cells = both.groupby(by, dropna=False)
+    return [_over_seeds(_name(by, part.iloc[0]), part) for _, part in cells], [], lacking
 
 
 def _over_seeds(name: str, part: pd.DataFrame) -> Cell:
@@ -139,12 +151,12 @@ def _over_seeds(name: str, part: pd.DataFrame) -> Cell:
     return Cell(name, part["value"].mean(), part["low"].mean(), errors[0], errors[1], len(part) - 1)
 
 
-def _trends(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[list[Cell], list[Cell]]:
-    """The *fall* of each line a grid point, by least squares, and its fall between neighbours."""
+def _trends(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[list[Cell], list[Cell], int]:
+    """Each line's *fall* a grid point, its falls between neighbours, and the rows left untested."""
     by = [column for column in claim.by if column != "shift_id"]
     side = _side(claim, claim.left, rows, [*by, *SEEDS, claim.along])
     side = side.fillna(dict.fromkeys(SEEDS, -1))  # `pivot` would drop a task that has no split
-    lines, neighbours = [], []
+    lines, neighbours, lacking = [], [], len(side)
     for _, part in side.groupby(by, dropna=False):
         if part.duplicated([*SEEDS, claim.along]).any():
             raise UserError(
@@ -153,6 +165,7 @@ def _trends(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[list[Cell], list[Cell
         wide = part.pivot(index=SEEDS, columns=claim.along, values=["value", "value_se"]).dropna()
         if wide.empty or (size := wide["value"].shape[1]) < 2:
             continue
+        lacking -= wide["value"].size
         name, points, rank = (
             _name(by, part.iloc[0]),
             wide["value"].columns,
@@ -163,7 +176,7 @@ def _trends(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[list[Cell], list[Cell
             neighbours.append(
                 _contrast(f"{name}, from {points[i]:g} to {points[i + 1]:g}", wide, weights)
             )
-    return lines, neighbours
+    return lines, neighbours, lacking
 
 
 def _contrast(name: str, wide: pd.DataFrame, weights: Any) -> Cell:

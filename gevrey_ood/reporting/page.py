@@ -31,11 +31,12 @@ def render(
     claims: pd.DataFrame,
     jobs: int,
     missing: list[str],
-    figures: Mapping[str, Path],
+    cautions: list[str],
+    figures: Mapping[Path, str],
     tables: list[TextTable],
     smoothness: TextTable,
 ) -> str:
-    """`figures` maps captions to PNG files; `missing` describes the jobs that have no results."""
+    """`figures` maps PNG files to captions; `missing` describes the jobs that have no results."""
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     source = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
     return environment.from_string(source).render(
@@ -44,9 +45,8 @@ def render(
         claims=claims.to_dict("records"),
         jobs=jobs,
         missing=missing,
-        figures={
-            text: base64.b64encode(path.read_bytes()).decode() for text, path in figures.items()
-        },
+        cautions=cautions,
+        figures=[(text, base64.b64encode(p.read_bytes()).decode()) for p, text in figures.items()],
         tables=tables,
         smoothness=smoothness,
         note=NOTE,

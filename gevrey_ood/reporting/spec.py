@@ -1,6 +1,8 @@
 """The settings of the logger, and of an experiment's figures and claims."""
 
-from typing import Any, Literal, Self
+import os
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -19,15 +21,22 @@ class LoggerSpec(Settings):
     mode: Literal["auto", "offline", "disabled"]
     project: str = default("logger/wandb", "project", pattern=r"^[^/\\#?%:]{1,128}$")
     entity: str | None = None
-    tags: list[str] = []
+    tags: list[Annotated[str, Field(min_length=1, max_length=64)]] = []
     timeout: float = default("logger/wandb", "timeout", gt=0)
     lightning: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, group: dict[str, Any]) -> Self:
+    def of(cls, group: dict[str, Any], given: Collection[str] = ()) -> Self:
+        """As in W&B itself, a variable beats a default, and loses to a key that was `given`."""
         if "_target_" in group:
             return cls(mode="disabled", lightning=group)
-        return cls.parse(group, "logger")
+        spec, variables = cls.parse(group, "logger"), {}
+        for key in ("project", "entity", "tags"):
+            is_default = getattr(spec, key) == cls.model_fields[key].default
+            text = os.environ.get(f"WANDB_{key.upper()}")
+            if text and is_default and f"logger.{key}" not in given and spec.mode != "disabled":
+                variables[key] = list(filter(None, text.split(","))) if key == "tags" else text
+        return cls.parse(group | variables, "logger")
 
 
 class FigureSpec(Settings):

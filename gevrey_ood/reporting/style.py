@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import matplotlib
+import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
@@ -19,6 +19,7 @@ BLUE, RED, GREEN, PINK, ORANGE, SKY = COLOURS = (
 GREY = "#666666"
 COLUMNS = 3
 _RC: Any = {
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "font.size": 9,
     "axes.titlesize": 9,
     "axes.spines.top": False,
@@ -45,7 +46,7 @@ def panels(
     steps: Sequence[int], title: str, xlabel: str, ylabel: str, sharey: bool = True
 ) -> Iterator[tuple[Figure, dict[int, Axes]]]:
     """A figure with a log-scale panel for each step, and one legend below them."""
-    with matplotlib.rc_context(_RC):
+    with matplotlib.style.context(["default", _RC]):
         columns, rows = min(len(steps), COLUMNS), -(-len(steps) // COLUMNS)
         figure = Figure((max(5.6, 3.5 * columns), 1.2 + 2.7 * rows), layout="constrained")
         axes: dict[int, Axes] = {}
@@ -67,7 +68,7 @@ def panels(
 
 def save(figure: Figure, stem: Path) -> Path:
     """Write `stem`.png and `stem`.pdf; returns the first."""
-    with matplotlib.rc_context(_RC | {"pdf.fonttype": 42}):  # journals refuse Type 3 fonts
+    with matplotlib.style.context(["default", _RC]):
         for suffix, metadata in (("png", None), ("pdf", {"CreationDate": None})):
             with atomic(stem.with_name(f"{stem.name}.{suffix}")) as partial:
                 figure.savefig(partial, format=suffix, dpi=200, metadata=metadata)

@@ -6,6 +6,9 @@ from gevrey_ood.console import align
 from gevrey_ood.evaluation.columns import of_kind
 
 NAMES = {"train": "trained-on prompts", "none": "in distribution"}
+UNLEARNT = "no better than `constant`"
+LEARNT = 0.9
+"""The share of `constant`'s loss below which a model has learnt something."""
 
 
 def results_table(results: pd.DataFrame, requested: str) -> str:
@@ -21,19 +24,41 @@ def results_table(results: pd.DataFrame, requested: str) -> str:
         losses = rows.set_index(["mode", "step"])
         free = losses.loc["autoregressive", last]
         numbers = [losses["mse"]["teacher_forced", step] for step in forced.values()]
-        bracket = (
-            "" if pd.isna(free["w1_upper"]) else f"{free['w1_lower']:.3g}–{free['w1_upper']:.3g}"
-        )
         lines.append([
             NAMES.get(name, name) + (" *" if name == requested else ""),
             *map(_number, [*numbers, free["mse"]]),
             _number(free["mse_se"], 0),
-            bracket,
+            _bracket(free),
             *(_number(free[column.name]) for column in beside),
             _flags(rows),
         ])  # fmt: skip
     key = "Mean squared error. TF: teacher-forced, AR: autoregressive, *: requested."
     return f"{align(lines)}\n{key} Bounds are for step {last}."
+
+
+def _bracket(row: pd.Series) -> str:
+    if pd.isna(row["w1_upper"]):
+        return ""
+    lower, upper = min(row["w1_lower"], row["w1_upper"]), row["w1_upper"]
+    error = max(row["w1_lower_se"], row["w1_upper_se"])
+    floor = "" if pd.isna(row["w1_floor"]) else f" (floor {row['w1_floor']:.3g})"
+    return f"{lower:.3g}–{upper:.3g}" + f" ± {error:.1g}" * bool(error > 1e-9 * upper) + floor
+
+
+def unlearnt(results: pd.DataFrame) -> list[str]:
+    """A line if the model's loss in distribution is near `constant`'s, or above, at any step."""
+    rows = results[(results["shift_type"] == "none") & (results["mode"] == "teacher_forced")]
+    model, constant = (
+        rows[rows["predictor"] == name].groupby("step")["mse"].last()
+        for name in ("model", "constant")
+    )
+    ratio = (model / constant[constant > 0]).dropna()
+    if not (steps := ", ".join(map(str, ratio.index[ratio > LEARNT]))):
+        return []
+    return [
+        f"Warning: in distribution the model is {UNLEARNT} at step {steps}, so its losses under "
+        "shift and its smoothness say little about a trained model."
+    ]
 
 
 def _number(value: float, digits: int = 2) -> str:
@@ -46,7 +71,8 @@ def _flags(rows: pd.DataFrame) -> str:
         for bound in of_kind("bound")
         for step in rows.loc[rows["mse"] > rows[bound.name], "step"].unique()
     ]
-    return f"! exceeds {', '.join(exceeded)}" if exceeded else ""
+    flags = [f"! exceeds {', '.join(exceeded)}"] if exceeded else []
+    return "; ".join(flags + ["no shift detected"] * (not rows["shift_detected"].all()))
 
 
 def smoothness_line(rows: pd.DataFrame) -> str:

@@ -1,18 +1,22 @@
 """Show a job in the logger that the user chose. Local files are the record; this repeats them."""
 
+import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from gevrey_ood.errors import one_line
 from gevrey_ood.evaluation.columns import of_kind
 from gevrey_ood.reporting.spec import LoggerSpec
 from gevrey_ood.reporting.summary import over_seeds
 from gevrey_ood.reporting.wandb_session import wandb_run
 from gevrey_ood.targets import make
+
+log = logging.getLogger(__name__)
 
 
 class Tracker:
@@ -97,7 +101,7 @@ class WandbTracker(Tracker):
             parts = [task, series] if "series" in results else []
             prefix = "/".join(filter(None, [*parts, name if pd.isna(value) else kind]))
             if pd.isna(value):
-                self.run.summary.update(_metrics(prefix, rows))
+                self._try(self.run.summary.update, _metrics(prefix, rows))
             else:
                 axis = f"{prefix}/shift_value"
                 self._along(axis, _metrics(prefix, rows) | {axis: value})
@@ -107,20 +111,32 @@ class WandbTracker(Tracker):
             import wandb
 
             cells = rows.astype(object).where(rows.notna(), None).to_numpy().tolist()
-            self.run.log({name: wandb.Table(columns=list(rows.columns), data=cells)})
+            self._log({name: wandb.Table(columns=list(rows.columns), data=cells)})
 
     def figures(self, paths: list[Path]) -> None:
         if paths:
             import wandb
 
-            self.run.log({path.stem: wandb.Image(str(path)) for path in paths})
+            self._log({path.stem: wandb.Image(str(path)) for path in paths})
 
     def _along(self, axis: str, values: Mapping[str, float]) -> None:
         """W&B's own step restarts on a resume, so each curve names its own axis."""
         for name in values.keys() - self._defined - {axis}:
-            self.run.define_metric(name, step_metric=axis)
+            self._try(self.run.define_metric, name, step_metric=axis)
         self._defined |= values.keys()
-        self.run.log(dict(values))
+        self._log(dict(values))
+
+    def _log(self, values: dict[str, Any]) -> None:
+        self._try(self.run.log, values)
+
+    def _try(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> None:
+        """W&B only repeats the run's files, so its failure must not end a job."""
+        try:
+            if self.active:
+                call(*arguments, **options)
+        except Exception as error:  # its service can die in many ways
+            self.active = False
+            log.warning("W&B has stopped (%s); the run's own files are whole", one_line(error, 120))
 
 
 class LightningTracker(Tracker):

@@ -1,7 +1,6 @@
 """Start and end a W&B run: online where that works, and otherwise offline."""
 
 import logging
-import netrc
 import os
 import shlex
 import threading
@@ -11,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
 
 from gevrey_ood.errors import one_line
 from gevrey_ood.reporting.spec import LoggerSpec
+from gevrey_ood.settings import digest
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +26,7 @@ def wandb_run(spec: LoggerSpec, out: Path, details: dict[str, Any]) -> Iterator[
     with _environment(out.absolute() / "wandb", offline=bool(reason)):
         import wandb
 
+        details = _with_variables(details)
         alone = wandb.run is None  # or else the caller has a run of its own, which must go on
         try:
             run = _start(spec, out, bool(reason), details)
@@ -50,9 +50,20 @@ def wandb_run(spec: LoggerSpec, out: Path, details: dict[str, Any]) -> Iterator[
             code = stop.code if isinstance(stop.code, int) else 1
             raise
         finally:
-            run.finish(exit_code=code)  # or the next job of a multirun would join this run
-            if alone:
-                wandb.teardown()
+            with suppress(Exception):  # W&B prints its own errors, and the job has not failed
+                run.finish(exit_code=code)  # or the next job of a multirun would join this run
+            with suppress(Exception):
+                if alone:
+                    wandb.teardown()
+
+
+def _with_variables(details: dict[str, Any]) -> dict[str, Any]:
+    """W&B's variables beat our names. A sweep's jobs cannot share an id, so each adds to it."""
+    variables = {"name": "WANDB_NAME", "group": "WANDB_RUN_GROUP", "job_type": "WANDB_JOB_TYPE"}
+    found = {key: os.environ[name] for key, name in variables.items() if os.environ.get(name)}
+    if details.get("group") and (shared := os.environ.get("WANDB_RUN_ID")):
+        found["id"] = f"{shared}-{digest([details['name'], details['config']])}"
+    return details | found
 
 
 def _start(spec: LoggerSpec, out: Path, offline: bool, details: dict[str, Any]) -> Any:
@@ -65,7 +76,12 @@ def _start(spec: LoggerSpec, out: Path, offline: bool, details: dict[str, Any]) 
         dir=out,
         reinit="create_new",
         mode="offline" if offline else "online",
-        settings=wandb.Settings(silent=True, console="off", init_timeout=max(30, 3 * spec.timeout)),
+        settings=wandb.Settings(
+            silent=True,
+            console="off",
+            init_timeout=max(30, 3 * spec.timeout),
+            finish_timeout=0 if offline else 12 * spec.timeout,  # what is left can be synced later
+        ),
         **details,
     )
 
@@ -95,16 +111,23 @@ def _why_offline(spec: LoggerSpec) -> str | None:
     settings.update_from_env_vars(dict(os.environ))
     if settings.mode in ("offline", "dryrun", "disabled"):
         return "as asked"
-    if not (settings.api_key or settings.identity_token_file or _in_netrc(settings.base_url)):
+    if not (settings.api_key or settings.identity_token_file or _is_logged_in()):
         return "not logged in"
     return None if _answers(settings.base_url, spec.timeout) else "the server does not answer"
 
 
-def _in_netrc(url: str) -> bool:
+def _is_logged_in() -> bool:
+    """By W&B's own look-up, which asks no server."""
+    import wandb
+
+    if wandb.run is not None:
+        return not wandb.run.offline
     try:
-        return urlparse(url).netloc in netrc.netrc(os.environ.get("NETRC")).hosts
-    except (OSError, netrc.NetrcParseError):
+        return wandb.login(prompt=False, verify=False)
+    except wandb.Error:
         return False
+    finally:
+        wandb.teardown()  # or it would keep the settings that it has just read
 
 
 def _answers(url: str, timeout: float) -> bool:

@@ -7,10 +7,11 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from gevrey_ood.errors import UserError
+from gevrey_ood.errors import Damaged, UserError
 
 
 @contextmanager
@@ -46,9 +47,9 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         value = json.loads(path.read_bytes())
     except ValueError as error:
-        raise UserError(f"{path} is damaged: {error}") from None
+        raise Damaged(f"{path} is damaged: {error}") from None
     if not isinstance(value, dict):
-        raise UserError(f"{path} is damaged: not a JSON object")
+        raise Damaged(f"{path} is damaged: not a JSON object")
     return value
 
 
@@ -61,6 +62,20 @@ def require_writable(key: str, folder: Path) -> None:
         raise UserError(f"{key}={folder}: must be a writable folder ({error.strerror})") from None
 
 
+def is_writable(folder: Path) -> bool:
+    try:
+        require_writable("", folder)
+    except UserError:
+        return False
+    return True
+
+
 def checksum(path: Path) -> str:
+    stat = path.stat()
+    return _checksum(path.absolute(), (stat.st_ino, stat.st_size, stat.st_ctime_ns))
+
+
+@lru_cache(maxsize=4096)
+def _checksum(path: Path, stamp: tuple[int, ...]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,12 +1,9 @@
 """Which code made a run."""
 
-import hashlib
-import inspect
 import os
 import platform
 import subprocess
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 
 from gevrey_ood.presets import CHECKOUT, PACKAGE
 
@@ -41,19 +38,6 @@ def commit() -> str | None:
     except (OSError, subprocess.CalledProcessError):
         return None
     return done.stdout.strip()
-
-
-def outside_code(*objects: object) -> dict[str, str]:
-    """{file name: content hash} of the objects' classes that come from outside this package."""
-    hashes = {}
-    for cls in (type(item) for item in objects):
-        try:
-            path = Path(inspect.getfile(cls)).resolve()
-            if PACKAGE not in path.parents:
-                hashes[path.name] = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-        except (TypeError, OSError):  # defined in a notebook
-            continue
-    return hashes
 
 
 def python_path() -> str:

@@ -6,12 +6,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gevrey_ood.errors import UserError
-from gevrey_ood.runs.files import read_json, write_json
+from gevrey_ood.errors import Damaged, UserError
+from gevrey_ood.runs.files import checksum, read_json, write_json
 from gevrey_ood.runs.lock import locked
+from gevrey_ood.settings import digest
 
 FORMAT = 2
 """What is written. Format 1 is read as it is, and becomes 2 when a training adds to it."""
+REQUIRED = {
+    **dict.fromkeys(("status", "run", "variant"), str),
+    **dict.fromkeys(("identity", "choices", "task_files"), dict),
+    "step": int,
+    "folders": list,
+}
 
 
 class Run:
@@ -24,6 +31,7 @@ class Run:
         self.retrain_checkpoint = path / "retrain.ckpt"
         self.history = path / "train.csv"
         self.adaptive_shifts = path / "shifts"
+        self.outdated_figures = path / ".redraw"
         self._meta = path / "meta.json"
         self.check_lock: Callable[[], None] = lambda: None
 
@@ -51,12 +59,24 @@ class Run:
         if not self._meta.is_file():
             return {}
         meta = read_json(self._meta)
-        if meta.get("format") not in range(1, FORMAT + 1):
+        if isinstance(meta.get("format"), int) and meta["format"] > FORMAT:
             raise UserError(
-                f"{self.path} has format {meta.get('format')}, and this version reads formats "
+                f"{self.path} has format {meta['format']}, and this version reads formats "
                 f"1 to {FORMAT}; upgrade gevrey-ood"
             )
+        for key, kind in ({"format": int} | REQUIRED).items():
+            if not isinstance(meta.get(key), kind):
+                raise Damaged(f"{self._meta} is damaged: it has no `{key}`")
+        if not (isinstance(meta["identity"].get("task"), dict) and "seed" in meta["identity"]):
+            raise Damaged(f"{self._meta} is damaged: its `identity` has no task or no seed")
         return meta
+
+    def set_damaged_meta_aside(self) -> None:
+        """So that a retraining can start afresh."""
+        try:
+            _ = self.meta
+        except Damaged:
+            self._meta.replace(self._meta.with_suffix(".damaged"))
 
     @property
     def status(self) -> str:
@@ -71,6 +91,20 @@ class Run:
         return self.meta.get("model_files", {"model.safetensors": None})
 
     @property
+    def weights_id(self) -> str:
+        """A hash of the finished model's files, which each row that they gave carries."""
+        files = self.model_files.items()
+        return digest({name: known or checksum(self.path / name) for name, known in files}, 12)
+
+    def verify(self) -> None:
+        for name, known in self.model_files.items():
+            if known and checksum(self.path / name) != known:
+                raise Damaged(
+                    f"{self.path / name} does not match its checksum; delete {name} and run its "
+                    "training command, which rebuilds it from last.ckpt"
+                )
+
+    @property
     def finished(self) -> bool:
         return self.status == "finished"
 
@@ -82,18 +116,12 @@ class Run:
         """The user's config folders at the time of training, if they are still there."""
         return [folder for folder in self.meta["folders"] if Path(folder).is_dir()]
 
-    def changed_code(self, now: dict[str, str]) -> list[str]:
-        """A warning for each of the user's files, {name: hash}, that differs from training's."""
-        before = self.meta.get("code", now)
-        return [
-            f"{name} has changed since {self.path} was trained; if its data did too, raise the "
-            "task's `version` or use retrain=true"
-            for name in now
-            if before.get(name) != now[name]
-        ]
-
     def table(self, name: str) -> Path:
         return self.path / f"{name}.csv"
+
+    def other_table(self, name: str) -> Path:
+        """Where the rows are that have made way in `table(name)`."""
+        return self.path / "other" / f"{name}.csv"
 
     def forget_evaluations(self) -> None:
         """Remove what was measured on weights that are about to be replaced."""
@@ -102,7 +130,22 @@ class Run:
         for pattern in ("loss_vs_*", "coefficient_decay.*"):
             for path in self.path.glob(pattern):
                 path.unlink()
-        shutil.rmtree(self.adaptive_shifts, ignore_errors=True)
+        for folder in (self.adaptive_shifts, self.path / "other"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def copy_to(self, path: Path) -> "Run":
+        """A copy that can be written to. One that is there already must hold the same model."""
+        copy = Run(path)
+        if not copy.meta:
+            with copy.lock():
+                for file in sorted(self.path.rglob("*"), key=lambda file: file == self._meta):
+                    if file.is_file() and not file.name.startswith("."):
+                        target = path / file.relative_to(self.path)
+                        target.parent.mkdir(parents=True, exist_ok=True)
+                        shutil.copyfile(file, target)
+        if not copy.finished or copy.weights_id != self.weights_id:
+            raise UserError(f"{path} holds other weights than {self.path}; choose another out")
+        return copy
 
     @contextmanager
     def lock(self) -> Iterator[None]:

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from gevrey_ood.config.compose import Composer
-from gevrey_ood.config.overrides import GROUPS, key_of
+from gevrey_ood.config.overrides import GROUPS, MAX_COMBINATIONS, key_of
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.errors import UserError
 from gevrey_ood.reporting.spec import ClaimSpec, FigureSpec
 from gevrey_ood.settings import Settings, digest, flatten
-from gevrey_ood.sweeps.grid import MAX_COMBINATIONS, expand
+from gevrey_ood.sweeps.grid import expand
 from gevrey_ood.sweeps.line_names import LineNames, Point
 from gevrey_ood.tasks import Shift
 from gevrey_ood.training.spec import HASHED
@@ -31,6 +31,13 @@ class Experiment(Settings):
     parts: dict[str, list[str]] = Field(default={"all": []}, min_length=1)
     figures: list[FigureSpec] = []
     claims: list[ClaimSpec] = []
+
+    @field_validator("figures")
+    @classmethod
+    def _one_file_each(cls, figures: list[FigureSpec]) -> list[FigureSpec]:
+        if len({figure.name.lower() for figure in figures}) < len(figures):
+            raise ValueError("two figures have one `name`, so one would overwrite the other")
+        return figures
 
 
 class SweepSpec(Settings):

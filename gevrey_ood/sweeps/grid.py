@@ -10,10 +10,8 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from gevrey_ood.config.compose import Composer
-from gevrey_ood.config.overrides import parse
+from gevrey_ood.config.overrides import MAX_COMBINATIONS, parse, sortable
 from gevrey_ood.errors import UserError
-
-MAX_COMBINATIONS = 2000
 
 
 class Grid(NamedTuple):
@@ -35,7 +33,7 @@ def expand(composer: Composer, overrides: Sequence[str]) -> list[list[str]]:
 
 
 def _choices(text: str, parser: OverridesParser) -> list[str]:
-    override = parse(text, parser)
+    override = parse(sortable(text), parser)
     if not override.is_sweep_override():
         return [text]
     if override.is_interval_sweep():

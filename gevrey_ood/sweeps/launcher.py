@@ -16,41 +16,50 @@ from hydra.core.plugins import Plugins
 from joblib import cpu_count, effective_n_jobs
 
 from gevrey_ood import console
-from gevrey_ood.config.overrides import forced, key_of, quoted
+from gevrey_ood.config.overrides import forced, quoted
+from gevrey_ood.config.plan import Plan
 from gevrey_ood.errors import UserError, one_line
+from gevrey_ood.sweeps import slurm
 from gevrey_ood.sweeps.grid import Grid
 from gevrey_ood.sweeps.progress import reporting_jobs
-from gevrey_ood.sweeps.worker import Worker
+from gevrey_ood.sweeps.worker import Outcome, Worker
 from gevrey_ood.training.ranks import started_as
-from gevrey_ood.training.spec import TrainerSpec
 from gevrey_ood.workflow.job import Invocation, Job
 
 log = logging.getLogger(__name__)
-REQUEUES = 100
 
 
 class Launcher:
     def __init__(self, grid: Grid, jobs: Sequence[Job]) -> None:
         self.grid, self.jobs, self.settings = grid, jobs, grid.config.hydra.launcher
         self.kind = self.settings._target_.rpartition(".")[2].removesuffix("Launcher").lower()
+        self.known: dict[int, Outcome] = {}
+        """What the launcher has told us. A network file system may still show an older state."""
 
     def run(self, invocation: Invocation) -> dict[int, str]:
         """Returns {index: error} of the jobs that failed."""
         self._prepare()
         jobs, folder = self.jobs, self.jobs[0].plan.out.absolute() / ".launches" / invocation.id
         worker = Worker(folder, invocation, os.getpid() if self.kind == "joblib" else None)
+        if self.kind == "local":
+            worker = replace(worker, visible_gpus=[os.environ.get("CUDA_VISIBLE_DEVICES")])
         worker.submit(jobs)
         if self.kind == "slurm":
             log.info("Submitting %d job(s); their logs are in %s", len(jobs), folder / ".submitit")
-        progress = reporting_jobs([job.name for job in jobs], lambda i: worker.outcome(i)["state"])
+        progress = reporting_jobs(
+            [job.name for job in jobs], lambda i: self._of(worker, i)["state"]
+        )
         with console.plugin_messages(quiet=True), progress:
             for indices in _batches(jobs):
-                self._run_batch(worker, indices, jobs[indices[0]].plan.trainer)
-        outcomes = enumerate(map(worker.outcome, range(len(jobs))))
+                self._run_batch(worker, indices, jobs[indices[0]].plan)
+        outcomes = ((index, self._of(worker, index)) for index in range(len(jobs)))
         errors = {i: outcome["error"] for i, outcome in outcomes if outcome["state"] != "done"}
         if not errors and self.kind != "slurm":
             shutil.rmtree(folder, ignore_errors=True)
         return errors
+
+    def _of(self, worker: Worker, index: int) -> Outcome:
+        return self.known.get(index) or worker.outcome(index)
 
     def _prepare(self) -> None:
         """Do once, here, what would otherwise fail or be repeated in every job."""
@@ -67,11 +76,12 @@ class Launcher:
                 find_devices(plan.trainer)
             plan.model.fetch()  # compute nodes often have no network
 
-    def _run_batch(self, worker: Worker, indices: list[int], spec: TrainerSpec) -> None:
+    def _run_batch(self, worker: Worker, indices: list[int], plan: Plan) -> None:
+        spec = plan.trainer
         if self.kind not in ("joblib", "local"):
-            self._launch(
-                worker, indices, self._slurm_settings(spec) if self.kind == "slurm" else {}
-            )
+            settings = slurm.request(plan, self.grid.config.hydra) if self.kind == "slurm" else {}
+            for start in range(0, len(indices), slurm.ARRAY_SIZE):
+                self._launch(worker, indices[start : start + slurm.ARRAY_SIZE], settings)
             return
         from gevrey_ood.training.devices import gpu_count
 
@@ -99,7 +109,8 @@ class Launcher:
                 states = {index: worker.outcome(index)["state"] for index in indices}
             held = [index for index in indices if states[index] == "running"] or indices[:1]
             if len(indices) == 1:
-                worker.record(held[0], "failed", "its process was killed, perhaps for memory")
+                cause = "its process was killed, perhaps for memory"
+                self.known[held[0]] = {"state": "failed", "error": cause}
                 return
             for index in held:
                 self._run_pool(worker, [index])
@@ -116,7 +127,8 @@ class Launcher:
         ]
         cause = "it ended without a result"
         try:
-            launcher.launch(own, indices[0])
+            returned = [job.return_value for job in launcher.launch(own, indices[0])]
+            self.known |= dict(zip(indices, returned, strict=True))
         except Exception as error:
             if not type(error).__module__.startswith("submitit"):
                 raise
@@ -124,27 +136,8 @@ class Launcher:
                 raise UserError(f"the jobs were not submitted: {one_line(error)}") from None
             cause = f"it was killed or timed out; see {worker.folder / '.submitit'}"
         for index in indices:
-            if worker.outcome(index)["state"] in ("waiting", "running"):
-                worker.record(index, "failed", cause)
-
-    def _slurm_settings(self, spec: TrainerSpec) -> dict[str, Any]:
-        """One task a device, and requeue at the time limit, unless the user says otherwise."""
-        ours = {
-            "nodes": spec.num_nodes,
-            "tasks_per_node": spec.devices,
-            "max_num_timeout": REQUEUES,
-            "gpus_per_node": spec.devices if spec.accelerator == "gpu" else None,
-            "cpus_per_task": spec.threads,
-        }
-        typed = {
-            key_of(o).removeprefix("hydra.launcher.")
-            for o in self.grid.config.hydra.overrides.hydra
-        }
-        return {
-            k: v
-            for k, v in ours.items()
-            if v and k not in typed and self.settings[k] in (None, 0, 1)
-        }
+            if self._of(worker, index)["state"] in ("waiting", "running"):
+                self.known[index] = {"state": "failed", "error": cause}
 
 
 def _batches(jobs: Sequence[Job]) -> list[list[int]]:

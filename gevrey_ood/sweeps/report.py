@@ -1,5 +1,6 @@
 """A sweep's folder, built from its stored runs alone."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,14 +15,18 @@ from gevrey_ood.reporting.loss_figure import loss_figure
 from gevrey_ood.reporting.loss_tables import loss_tables, to_latex
 from gevrey_ood.reporting.spec import FigureSpec
 from gevrey_ood.reporting.summary import BASELINES, over_seeds, select, under_shift
+from gevrey_ood.reporting.terminal import UNLEARNT
 from gevrey_ood.reporting.tracking import track
-from gevrey_ood.runs.files import read_json, write_json, write_text
+from gevrey_ood.runs.files import write_json, write_text
 from gevrey_ood.runs.lock import locked
 from gevrey_ood.runs.run import FORMAT
+from gevrey_ood.sweeps.archive import keep_earlier_report
 from gevrey_ood.sweeps.experiment import Sweep
+from gevrey_ood.sweeps.states import cautions, state_of
 from gevrey_ood.workflow import rows
 from gevrey_ood.workflow.job import Job
 
+log = logging.getLogger(__name__)
 NAMED_IN_A_FIGURE = 3
 
 
@@ -35,22 +40,28 @@ def write_report(sweep: Sweep, command: str, errors: Mapping[str, str]) -> list[
     results, smoothness = (_join(name, sweep, done) for name in ("results", "smoothness"))
     joined = {"results": results, "smoothness": smoothness}
     claims = judge(sweep.spec.experiment.claims, joined, complete=not missing)
-    folder = sweep.folder
+    notes, folder = [note for job in done for note in cautions(job)], sweep.folder
+    drawn = [spec.name for spec, _ in _with_rows(sweep, results)]
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder / ".lock", sweep.name):
+        keep_earlier_report(folder, joined | {"claims": claims}, drawn)
         for name, table in (joined | {"claims": claims}).items():
             tables.write(folder / f"{name}.csv", table)
         figures = _figures(sweep, results, states)
         losses = loss_tables(results)
         write_text(folder / "table.tex", to_latex(sweep.name, losses))
         html = page.render(
-            sweep.name, command, claims, len(sweep.jobs), missing, figures, losses,
+            sweep.name, command, claims, len(sweep.jobs), missing, notes, figures, losses,
             page.smoothness_table(smoothness),
         )  # fmt: skip
         write_text(folder / "report.html", html)
-        _write_manifest(sweep, command, states, list(figures.values()))
+        _write_manifest(sweep, command, states, list(figures), notes)
     if done and not sweep.spec.report_only:
-        _log(sweep, joined | {"claims": claims}, list(figures.values()))
+        _log(sweep, joined | {"claims": claims}, list(figures))
+    if unlearnt := [note for note in notes if UNLEARNT in note]:
+        log.info(
+            "%d of %d models are %s; the report names them", len(unlearnt), len(done), UNLEARNT
+        )
     if len(claims):
         print(align([[row.verdict, row.claim] for row in claims.itertuples()], left=2))
     return missing
@@ -59,8 +70,8 @@ def write_report(sweep: Sweep, command: str, errors: Mapping[str, str]) -> list[
 def _state(job: Job, errors: Mapping[str, str]) -> str:
     if error := errors.get(job.plan.id):
         return f"failed ({error})"
-    state = rows.state(job.plan, job.shifts)
-    return f"failed ({job.plan.run.meta['error']})" if state == "failed" else state
+    state = state_of(job)
+    return f"failed ({job.plan.run.meta.get('error')})" if state == "failed" else state
 
 
 def _join(name: str, sweep: Sweep, jobs: list[Job]) -> pd.DataFrame:
@@ -82,17 +93,19 @@ def _join(name: str, sweep: Sweep, jobs: list[Job]) -> pd.DataFrame:
     )
 
 
-def _figures(sweep: Sweep, results: pd.DataFrame, states: Mapping[str, str]) -> dict[str, Path]:
+def _figures(sweep: Sweep, results: pd.DataFrame, states: Mapping[str, str]) -> dict[Path, str]:
+    """{PNG file: caption}."""
     figures = {}
-    for spec in sweep.spec.experiment.figures or _default_figures(sweep):
-        shown = select(under_shift(results), spec.where)
-        if len(shown):
-            note = _seed_note(shown) + _missing_note(sweep, spec, states)
-            figure = loss_figure(
-                results, spec.model_copy(update={"title": f"{spec.title}\n{note}"})
-            )
-            figures[f"{spec.title}. {note}"] = style.save(figure, sweep.folder / spec.name)
+    for spec, shown in _with_rows(sweep, results):
+        note = _seed_note(shown) + _missing_note(sweep, spec, states)
+        figure = loss_figure(results, spec.model_copy(update={"title": f"{spec.title}\n{note}"}))
+        figures[style.save(figure, sweep.folder / spec.name)] = f"{spec.title}. {note}"
     return figures
+
+
+def _with_rows(sweep: Sweep, results: pd.DataFrame) -> list[tuple[FigureSpec, pd.DataFrame]]:
+    specs = sweep.spec.experiment.figures or _default_figures(sweep)
+    return [(s, shown) for s in specs if len(shown := select(under_shift(results), s.where))]
 
 
 def _default_figures(sweep: Sweep) -> list[FigureSpec]:
@@ -132,14 +145,9 @@ def _missing_note(sweep: Sweep, spec: FigureSpec, states: Mapping[str, str]) -> 
 
 
 def _write_manifest(
-    sweep: Sweep, command: str, states: Mapping[str, str], figures: list[Path]
+    sweep: Sweep, command: str, states: Mapping[str, str], figures: list[Path], notes: list[str]
 ) -> None:
-    """Also removes the figures that an earlier report made and this one has not."""
     path, names = sweep.folder / "manifest.json", [figure.stem for figure in figures]
-    earlier = read_json(path).get("figures", []) if path.exists() else []
-    for figure in (*sweep.folder.glob("*.png"), *sweep.folder.glob("*.pdf")):
-        if figure.stem in earlier and figure.stem not in names:
-            figure.unlink()
     jobs = [
         {
             "run": job.plan.id,
@@ -150,7 +158,7 @@ def _write_manifest(
         for job in sweep.jobs
     ]
     manifest = {"format": FORMAT, "name": sweep.name, "command": command, "figures": names}
-    write_json(path, manifest | {"jobs": jobs})
+    write_json(path, manifest | {"cautions": notes, "jobs": jobs})
 
 
 def _log(sweep: Sweep, joined: Mapping[str, pd.DataFrame], figures: list[Path]) -> None:

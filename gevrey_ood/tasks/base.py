@@ -5,7 +5,7 @@ chains have shape (n, D + H) and are float64.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -15,6 +15,7 @@ from numpy.random import Generator
 from pydantic import Field, PrivateAttr
 
 from gevrey_ood.errors import UserError
+from gevrey_ood.runs.sources import is_ours
 from gevrey_ood.settings import Settings
 from gevrey_ood.tasks.streams import Stream, generator
 from gevrey_ood.theory.arrays import Array, Indices
@@ -25,6 +26,22 @@ NextStep = Callable[[Array], Array]
 MAX_STEPS = 32
 MAX_LENGTH = 4096
 MAX_GRID = 1000
+
+
+def _class_of(item: "Task | Shift") -> dict[str, str]:
+    """A user's class that goes by the name of a base, or of one of ours, has to be told from it."""
+    cls = type(item)
+    ours = filter(is_ours, _subclasses(Task if isinstance(item, Task) else Shift))
+    if is_ours(cls) or all(
+        getattr(c, "name", None) != item.name for c in (*cls.__mro__[1:], *ours)
+    ):
+        return {}
+    return {"class": f"{cls.__module__}.{cls.__qualname__}"}
+
+
+def _subclasses(cls: type[object]) -> Iterator[type]:
+    for child in cls.__subclasses__():
+        yield from (child, *_subclasses(child))
 
 
 class Task(Settings, ABC):
@@ -92,7 +109,10 @@ class Task(Settings, ABC):
 
     def identity(self) -> dict[str, Any]:
         """The values that determine the data."""
-        return {"name": self.name, "version": self.version, **self.model_dump()}
+        return {"name": self.name, "version": self.version, **_class_of(self), **self.model_dump()}
+
+    def require_held_out(self, trained_on: "Task") -> None:
+        """Raise `UserError` if a model of `trained_on` has seen what this task calls held out."""
 
     def facts(self) -> dict[str, Any]:
         """Derived values worth recording with a run, such as real split sizes."""
@@ -159,6 +179,7 @@ class Shift(Settings, ABC):
     def id(self) -> str:
         """The test distribution's name in full, such as `scale(beta=1.5)`."""
         values = self.identity() | ({"version": self.version} if self.version > 1 else {})
+        values |= _class_of(self)
         inside = " ".join(f"{key}={value}" for key, value in values.items())
         return f"{self.name}({inside})" if inside else self.name
 
@@ -179,6 +200,9 @@ class Shift(Settings, ABC):
             raise UserError(
                 f"shift={self.name} does not fit task={task.name}; it needs task={needs}"
             )
+
+    def require_held_out(self, task: Any, trained_on: Task) -> None:
+        """Raise `UserError` if a model of `trained_on` has seen what this shift calls held out."""
 
     def lipschitz_constants(self, task: Task) -> list[float] | str:
         """Each step's Lipschitz constant under this shift, or why there is none."""

@@ -10,6 +10,8 @@ from gevrey_ood.tasks.streams import Stream, generator
 
 BLOCK_NUMBERS = 2**18
 """Numbers drawn at a time. Changing it changes the data of every run."""
+FAR = 2**12
+"""Spreads from 0. There, float32's rounding alone costs a standardised squared error of 1e-8."""
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,16 @@ def fresh_chains(task: Task, shift: Shift, seed: int, n: int) -> Iterator[Array]
         yield shift.sample(task, generator(seed, Stream.EVALUATION, index), min(size, n - start))
 
 
-def scales(task: Task) -> tuple[Array, Array]:
+def far_centre(task: Task) -> Array | None:
+    """(D + H,): the mean where float32 would blur the data, and else 0. None if that is nowhere."""
+    mean, spread = scales(task, 256)
+    far = (np.abs(mean) > FAR * spread) & (spread != 1)  # 1 stands for a constant
+    return np.where(far, mean, 0.0) if far.any() else None
+
+
+def scales(task: Task, n: int | None = None) -> tuple[Array, Array]:
     """Each position's mean and spread in training, (D + H,) each, pooled within `task.units`."""
-    n = max(256, BLOCK_NUMBERS // sum(task.shape))
+    n = n or max(256, BLOCK_NUMBERS // sum(task.shape))
     chains, units = task.training_sample(generator(0, Stream.SCALES), n), task.units()
     mean, spread = np.zeros(len(units)), np.ones(len(units))
     for unit in np.unique(units):

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from pydantic import model_validator
 
 from gevrey_ood.errors import UserError
-from gevrey_ood.tasks.base import Array, LatentShift
+from gevrey_ood.tasks.base import Array, LatentShift, Task
 from gevrey_ood.tasks.cot_chains import CotChains
 from gevrey_ood.tasks.keys import Alpha, Beta
 
@@ -72,6 +72,16 @@ class Permute(_CotShift):
         super().check(task)
         if self.alpha != task.alpha:
             raise UserError(f"alpha={self.alpha:g}: this task was split with alpha={task.alpha:g}")
+
+    def require_held_out(self, task: CotChains, trained_on: Task) -> None:
+        if isinstance(trained_on, CotChains):
+            held = set(map(tuple, task.split[1]))
+            if seen := len(held & set(map(tuple, trained_on.split[0]))):
+                raise UserError(
+                    f"shift=permute: the model was trained on {seen} of these {len(held)} held-out "
+                    f"latents; use its own split, alpha={trained_on.alpha:g} and "
+                    f"split_seed={trained_on.split_seed}, as in `model.task`"
+                )
 
     def latents(self, task: CotChains) -> tuple[Array, Array]:
         return task.split

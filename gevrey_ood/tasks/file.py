@@ -9,12 +9,14 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field, field_validator
 
-from gevrey_ood.datafiles.delimited import Hints, Table
+from gevrey_ood.datafiles.columns import Hints, Table
 from gevrey_ood.datafiles.formats import read_chains
 from gevrey_ood.errors import UserError
 from gevrey_ood.presets import default
-from gevrey_ood.settings import Settings
+from gevrey_ood.runs.files import atomic, read_json, write_json
+from gevrey_ood.settings import Settings, digest
 from gevrey_ood.tasks.base import MAX_STEPS, Array, Indices, Shift, Task
+from gevrey_ood.tasks.cot_chains import CotChains
 from gevrey_ood.tasks.keys import Seed
 from gevrey_ood.tasks.streams import Stream, generator
 
@@ -28,6 +30,7 @@ class _Source(Settings):
     header: bool | None = None
     index: bool | None = None
     decimal: Literal["point", "comma"] | None = None
+    columns: list[str] | None = Field(default=None, min_length=2)
 
     @field_validator("path")
     @classmethod
@@ -35,7 +38,11 @@ class _Source(Settings):
         return str(Path(path).expanduser().absolute())
 
     def read(self, group: str) -> Table:
-        return read_chains(Path(self.path), Hints(group, self.header, self.index, self.decimal))
+        columns = tuple(self.columns) if self.columns else None
+        if columns and len(set(columns)) < len(columns):
+            raise UserError(f"{group}.columns={self.columns}: a column stands twice")
+        hints = Hints(group, self.header, self.index, self.decimal, columns)
+        return read_chains(Path(self.path), hints)
 
 
 def _content_hash(rows: Array) -> str:
@@ -54,10 +61,20 @@ class FileTask(_Source, Task):
     test_share: float = default("task/file", "test_share", gt=0, le=0.5)
     validation_share: float = default("task/file", "validation_share", gt=0, le=0.4)
     split_seed: Seed = default("train", "seed")
+    stored_names: str | None = None
+    """Set when the task is read back from a run: the file that names the columns of `data.npy`."""
 
     @cached_property
     def table(self) -> Table:
+        if self.stored_names:
+            names = tuple(read_json(Path(self.stored_names))["names"])
+            return read_chains(Path(self.path), Hints("task"))._replace(names=names)
         table = self.read("task")
+        if table.examples:
+            raise UserError(
+                f"{self.path} holds cot examples, and only a cot run says how many make a chain; "
+                "use it with shift=file, or turn it into chains with `gevrey-ood export`"
+            )
         width = table.rows.shape[1]
         if self.n_steps >= width or table.n_steps not in (None, self.n_steps):
             found = f"outputs of {table.n_steps}" if table.n_steps else f"rows of {width}"
@@ -108,18 +125,35 @@ class FileTask(_Source, Task):
         return np.arange(sum(self.shape))
 
     def identity(self) -> dict[str, Any]:
-        kept = {k: v for k, v in super().identity().items() if k not in _Source.model_fields}
+        source = (*_Source.model_fields, "stored_names")
+        kept = {k: v for k, v in super().identity().items() if k not in source}
         return kept | {"content": self.content}
+
+    def count_trained_on(self, chains: Array) -> int:
+        """How many of the chains, (n, D + H), have a prompt that is in the training part."""
+        trained = set(map(bytes, self.table.rows[self.parts["train"], : self.shape[0]]))
+        return sum(bytes(prompt) in trained for prompt in chains[:, : self.shape[0]])
+
+    def require_held_out(self, trained_on: Task) -> None:
+        if isinstance(trained_on, FileTask) and trained_on is not self:
+            held = self.test_rows()
+            if seen := trained_on.count_trained_on(held):
+                raise UserError(
+                    f"task=file: the model was trained on {seen} of these {len(held)} held-out "
+                    "rows; use its own split, as in `model.task`"
+                )
 
     def facts(self) -> dict[str, Any]:
         return {name: len(rows) for name, rows in self.parts.items()}
 
     def notes(self) -> list[str]:
-        return self.table.notes
+        return list(self.table.notes)
 
     def store(self, folder: Path) -> dict[str, str]:
-        np.save(folder / "data.npy", self.table.rows)
-        return {"path": "data.npy"}
+        with atomic(folder / "data.npy") as partial, partial.open("wb") as file:
+            np.save(file, self.table.rows)
+        write_json(folder / "columns.json", {"names": self.table.names})
+        return {"path": "data.npy", "stored_names": "columns.json"}
 
 
 class FileShift(_Source, Shift):
@@ -141,24 +175,49 @@ class FileShift(_Source, Shift):
 
     @cached_property
     def content(self) -> str:
-        return _content_hash(self.table.rows)
+        content = _content_hash(self.table.rows)
+        return digest([content, self.table.examples], 16) if self.table.examples else content
 
     def check(self, task: Task) -> None:
-        (length, steps), width = task.shape, self.table.rows.shape[1]
+        (length, steps), width = task.shape, self.rows(task).shape[1]
+        ours, theirs = self.table.names, task.table.names if isinstance(task, FileTask) else ()
+        if not self.columns and _moved(ours, theirs):
+            raise UserError(
+                f"{self.path} has the columns {', '.join(ours)}, and the task has "
+                f"{', '.join(theirs)}; give their order in shift.columns"
+            )
         if width != length + steps or self.table.n_steps not in (None, steps):
             outputs = f", {self.table.n_steps} of them outputs" if self.table.n_steps else ""
             raise UserError(
                 f"{self.path}, line {self.table.first_line}: {width} numbers{outputs}; "
                 f"task={task.name} needs {length + steps} ({length} of prompt, then {steps} steps)"
+                + "; shift.columns chooses among them"
+                * (bool(ours) and width > length + steps)
             )
         if self.lipschitz is not None and len(self.lipschitz) not in (1, steps):
             raise UserError(f"shift.lipschitz={self.lipschitz}: give 1 or {steps} numbers")
 
     def rows(self, task: Task) -> Array:
-        return self.table.rows
+        return self._from_examples(task) if self.table.examples else self.table.rows
+
+    def _from_examples(self, task: Task) -> Array:
+        """Each n_demos + 1 consecutive examples of one latent are a chain."""
+        examples, counts = self.table.rows, self.table.examples
+        if not isinstance(task, CotChains) or examples.shape[1] != task.n_steps + 1:
+            needs = f"task=cot with task.n_steps={examples.shape[1] - 1}"
+            raise UserError(f"{self.path} holds cot examples, which need {needs}")
+        each = task.n_demos + 1
+        if max(counts) < each:
+            raise UserError(
+                f"{self.path}: task.n_demos={task.n_demos} needs {each} examples of a latent, "
+                f"and none has more than {max(counts)}"
+            )
+        latents = np.split(examples, np.cumsum(counts)[:-1])
+        whole = [own[: len(own) // each * each] for own in latents]
+        return np.concatenate(whole).reshape(-1, sum(task.shape))
 
     def sample(self, task: Task, rng: Generator, n: int) -> Array:
-        return rng.choice(self.table.rows, n)
+        return rng.choice(self.rows(task), n)
 
     def identity(self) -> dict[str, Any]:
         return {"content": self.content}
@@ -169,4 +228,14 @@ class FileShift(_Source, Shift):
         return self.lipschitz * (task.shape[1] // len(self.lipschitz))
 
     def notes(self, task: Task) -> list[str]:
-        return self.table.notes
+        notes, name, chains = list(self.table.notes), Path(self.path).name, self.rows(task)
+        if left := (self.table.rows.size - chains.size) // self.table.rows.shape[1]:
+            notes.append(f"{name}: {left} example(s) are left over after {len(chains)} chain(s)")
+        if isinstance(task, FileTask) and (seen := task.count_trained_on(chains)):
+            notes.append(f"{name}: {seen} of its {len(chains)} prompts are in the training part")
+        return notes
+
+
+def _moved(ours: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
+    """Whether a name that both files have stands in another place."""
+    return any(name in theirs and theirs[i : i + 1] != (name,) for i, name in enumerate(ours))

@@ -17,21 +17,31 @@ class Estimate(NamedTuple):
     se: float
 
 
-def mean_of(values: Array) -> Estimate:
-    return Estimate(float(values.mean()), float(values.std(ddof=1) / math.sqrt(len(values))))
+def mean_of(values: Array, weights: Array | None = None, n: int | None = None) -> Estimate:
+    """`n` is the number of independent draws behind the values, if that is not their count."""
+    mean = np.average(values, weights=weights)
+    variance = np.average((values - mean) ** 2, weights=weights)
+    return Estimate(float(mean), math.sqrt(variance / ((n or len(values)) - 1)))
 
 
-def rms_of(values: Array) -> Estimate:
+def rms_of(values: Array, weights: Array | None = None, n: int | None = None) -> Estimate:
     """√mean(values²), with the delta method's standard error."""
-    square = mean_of(values**2)
+    square = mean_of(values**2, weights, n)
     root = math.sqrt(square.value)
     return Estimate(root, square.se / (2 * root) if root else 0.0)
+
+
+def unit_of(*arrays: Array) -> float:
+    """A power of two near the largest magnitude. Dividing by it changes no digit."""
+    return math.ldexp(0.5, math.frexp(max(np.abs(array).max() for array in arrays))[1])
 
 
 def finite(name: str, value: Any, ndim: int | tuple[int, ...], min_rows: int = 1) -> Array:
     """`value` as a float64 array with `ndim` axes and at least `min_rows` rows."""
     if hasattr(value, "detach"):  # a torch tensor, on any device
         value = value.detach().cpu().double()
+    if np.ma.is_masked(value):  # `asarray` would hand over whatever lies under the mask
+        raise ValueError(f"{name} holds a masked value, which is no number")
     try:
         array = np.asarray(value)
         if np.iscomplexobj(array):

@@ -8,21 +8,36 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import cache, partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from gevrey_ood.theory.arrays import Array, at_least, finite, points
-from gevrey_ood.theory.chebyshev import FIRST_DEGREE, expand
+from gevrey_ood.theory.chebyshev import FIRST_DEGREE, Expansion, expand
+from gevrey_ood.theory.singularities import has_singularity
 
 Verdict = Literal["gevrey", "not_gevrey", "unresolved"]
 FIRST_FITTED = 4
 MIN_FITTED = 8
 LOG_TERM_FROM = 100
 POWER_LAW_MARGIN = 1.5
-SLOWEST_DECAY = 0.5  # a bounded function's coefficients end up falling faster than 1/√j
+ANALYTIC = 1.4  # the highest fitted order that still reads as 1
+HIGHEST = 5  # above this, a fit cannot be told from a power law
+CLOSE = 0.01  # the rms misfit, as a share of the fall
+MIN_DECADES, LONG_FALL = 4, 7  # the falls that an order near 1, and a higher one, need
+STEEPER_THAN_POWERS = 12  # an exponent
 ROUGH_SHARE = 0.1
 ORDERS = np.geomspace(0.25, 8, 401)
+
+
+class Decay(NamedTuple):
+    """A fit of exp(-c·j^(1/order)). `fall` is how far that term falls, in the logarithm."""
+
+    order: float
+    c: float
+    fall: float
+    residual: float
 
 
 @dataclass(frozen=True)
@@ -43,7 +58,7 @@ class Fit:
 
     @property
     def rough(self) -> bool:
-        """A power law that never reaches round-off: the mark of a jump or a kink."""
+        """A jump or a kink, whose coefficients never reach round-off."""
         return self.verdict == "not_gevrey" and bool(self.envelope[-1] > self.floor)
 
 
@@ -89,36 +104,67 @@ def gevrey_order_along(
 
 
 def _fits(f: Callable[[Array], Any], max_degree: int) -> list[Fit]:
-    def checked(t: Array) -> Array:
+    @cache  # the outputs often zoom in on the same place
+    def checked(points: bytes) -> Array:
+        t = np.frombuffer(points).copy()
         values = finite("the result of f", f(t), (1, 2))
         if len(values) != len(t):
             raise ValueError(f"f returned {len(values)} values for {len(t)} points")
         return values.reshape(len(t), -1)
 
-    expansion = expand(checked, int(at_least("max_degree", max_degree, FIRST_DEGREE)))
-    return [_fit(envelope, float(floor)) for envelope, floor in zip(*expansion, strict=True)]
+    def output(index: int | slice, t: Array) -> Array:
+        return checked(t.tobytes())[:, index]
+
+    degree = int(at_least("max_degree", max_degree, FIRST_DEGREE))
+    expansions = expand(partial(output, slice(None)), degree)
+    return [_fit(partial(output, i), each) for i, each in enumerate(expansions)]
 
 
-def _fit(envelope: Array, floor: float) -> Fit:
+def _fit(f: Callable[[Array], Array], expansion: Expansion) -> Fit:
+    """A verdict needs its own evidence. What has neither kind is `unresolved`."""
+    envelope, floor = expansion.envelope, expansion.floor
     above = np.flatnonzero(envelope > floor)
     j = above[above >= FIRST_FITTED].astype(np.float64)
     if len(j) < MIN_FITTED:
         return Fit("unresolved", envelope, floor)
-    height = np.log(envelope[j.astype(int)])
-    power_residual, exponent = _least_squares(height, [-np.log(j)])
-    extra = [np.log(j)] if len(j) >= LOG_TERM_FROM else []
-    residual, c, order = _best_order(height, j, extra)
-    if exponent < SLOWEST_DECAY:
+    height, resolved = np.log(envelope[j.astype(int)]), envelope[-1] <= floor
+    decay = _gevrey_decay(height, j, resolved)
+    if not (resolved and decay and decay.order <= ANALYTIC) and has_singularity(f, expansion):
+        return Fit("not_gevrey", envelope, floor, exponent=_power_law(height, j)[1])
+    if decay is None:
         return Fit("unresolved", envelope, floor)
-    # With ln j in the fit, a Gevrey term that only mends a slight bend would always win.
-    bend_only = c * (j[-1] ** (1 / order) - j[0] ** (1 / order)) < (height[0] - height[-1]) / 2
-    if power_residual <= POWER_LAW_MARGIN * residual or bend_only:
-        return Fit("not_gevrey", envelope, floor, exponent=exponent)
-    return Fit("gevrey", envelope, floor, raw_order=order, c=c)
+    return Fit("gevrey", envelope, floor, raw_order=decay.order, c=decay.c)
 
 
-def _best_order(height: Array, j: Array, extra: list[Array]) -> tuple[float, float, float]:
-    """(squared residual, c, s) of the best fit height ≈ a - c·j^(1/s) + b·extra."""
+def _gevrey_decay(height: Array, j: Array, resolved: bool) -> Decay | None:
+    """The fit to all the coefficients, or else to the later ones, if it can be believed.
+
+    Slow decay is easy to mistake: a power law, or two analytic rates in turn, fit a high order
+    well. So a high order needs many coefficients, a long fall, and a close fit.
+    """
+    fall = (height[0] - height[-1]) / math.log(10)
+    later = np.arange(len(j)) >= len(j) - max(MIN_FITTED, (height < height[[0, -1]].mean()).sum())
+    whole, tail = _best_order(height, j), _best_order(height[later], j[later])
+    convincing = (
+        fall >= MIN_DECADES
+        and _power_law(height, j)[0] > POWER_LAW_MARGIN * whole.residual
+        and whole.fall > (height[0] - height[-1]) / 2  # or the term in ln j does most of the work
+    )
+    if convincing and whole.order <= ANALYTIC:
+        return whole
+    close = whole.residual < len(j) * (CLOSE * (height[0] - height[-1])) ** 2
+    long = len(j) >= LOG_TERM_FROM and fall >= LONG_FALL
+    if convincing and close and long and whole.order < HIGHEST:
+        return whole
+    steep = _power_law(height[later], j[later])[1] > STEEPER_THAN_POWERS
+    return (
+        tail if resolved and steep and fall >= MIN_DECADES - 1 and tail.order <= ANALYTIC else None
+    )
+
+
+def _best_order(height: Array, j: Array) -> Decay:
+    """The best fit height ≈ a - c·j^(1/s), with a term b·ln j if there are many coefficients."""
+    extra = [np.log(j)] if len(j) >= LOG_TERM_FROM else []
     basis = np.linalg.qr(np.column_stack([np.ones_like(j), *extra]))[0]
     curves = -((j[:, None] / j[-1]) ** (1 / ORDERS))
     curves -= basis @ (basis.T @ curves)
@@ -127,12 +173,13 @@ def _best_order(height: Array, j: Array, extra: list[Array]) -> tuple[float, flo
     residuals = ((height[:, None] - curves * slopes) ** 2).sum(axis=0)
     best = int(residuals.argmin())
     order = float(ORDERS[best])
-    return float(residuals[best]), float(slopes[best] / j[-1] ** (1 / order)), order
+    c = float(slopes[best] / j[-1] ** (1 / order))
+    return Decay(order, c, c * (j[-1] ** (1 / order) - j[0] ** (1 / order)), float(residuals[best]))
 
 
-def _least_squares(height: Array, columns: list[Array]) -> tuple[float, float]:
-    """(squared residual, the first column's coefficient) of a fit with an intercept."""
-    design = np.column_stack([*columns, np.ones_like(height)])
+def _power_law(height: Array, j: Array) -> tuple[float, float]:
+    """(squared residual, p) of the best fit height ≈ a - p·ln j."""
+    design = np.column_stack([-np.log(j), np.ones_like(height)])
     solution = np.linalg.lstsq(design, height)[0]
     return float(((design @ solution - height) ** 2).sum()), float(solution[0])
 

@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gevrey_ood.theory.arrays import Array, Indices, finite
+from gevrey_ood.theory.arrays import Array, Indices, finite, unit_of
+
+GAP = 1e-6
+"""The share by which a plan's cost may exceed the lower bound that its potentials give."""
+ROUNDS = 40
+HEADROOM = 1e3
+NO_MASS = 1e-14
 
 
 class Solution(NamedTuple):
@@ -28,18 +34,34 @@ class Coupling(NamedTuple):
 def solve(cost: Any, a: Any = None, b: Any = None, max_iterations: int = 10**8) -> Solution:
     """Minimise Σ plan·cost over plans with marginals a and b (uniform by default).
 
-    Raises `RuntimeError` if the solver stops early, where POT would only warn.
+    POT's tolerances follow the largest cost, so it can call a poor plan optimal. Each plan is
+    therefore checked against its potentials, and solved again with the costs far above its own cut
+    down. Raises `RuntimeError` if no plan is shown to be optimal.
     """
+    cost = finite("cost", cost, 2)
+    a, b = _weights("a", a, cost.shape[0]), _weights("b", b, cost.shape[1])
+    least = cost.min()
+    cost, cap = cost - least, np.inf
+    for _ in range(ROUNDS):
+        plan, v = _network_simplex(np.minimum(cost, cap), a, b, max_iterations)
+        u, value = (cost - v).min(axis=1), np.vdot(plan, cost)
+        if not value or value - (a @ u + b @ v) <= GAP * value:
+            return Solution(plan, u + least, v)
+        cap = HEADROOM * cost[plan > NO_MASS].max()
+    raise RuntimeError("optimal transport found no plan that is optimal for these costs")
+
+
+def _network_simplex(cost: Array, a: Array, b: Array, max_iterations: int) -> tuple[Array, Array]:
+    """POT's plan and its potential v, from costs scaled to about 1."""
     import ot  # takes seconds, and a stored distance does not need it
 
-    cost = np.ascontiguousarray(finite("cost", cost, 2))
-    a, b = _weights("a", a, cost.shape[0]), _weights("b", b, cost.shape[1])
+    unit = unit_of(cost)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        plan, log = ot.emd(a, b, cost, numItermax=max_iterations, log=True)
+        plan, log = ot.emd(a, b, np.ascontiguousarray(cost / unit), max_iterations, log=True)
     if log["result_code"] != 1:
         raise RuntimeError(f"optimal transport did not converge: {log['warning']}")
-    return Solution(plan, log["u"], log["v"])
+    return np.where(plan > NO_MASS, plan, 0), log["v"] * unit
 
 
 def _weights(name: str, weights: Any, size: int) -> Array:
@@ -63,7 +85,7 @@ def couple(
     for k in range(count):
         (rows, a), (columns, b) = _slice(n, k, count), _slice(m, k, count)
         plan = solve(cost(rows, columns), a, b).plan
-        i, j = np.nonzero(plan > 1e-14)
+        i, j = np.nonzero(plan)
         parts.append((rows[i], columns[j], plan[i, j]))
     source, target, mass = map(np.concatenate, zip(*parts, strict=True))
     return Coupling(source, target, mass / mass.sum())
@@ -71,10 +93,9 @@ def couple(
 
 def _slice(size: int, k: int, count: int) -> tuple[Indices, Array]:
     """The items in slice k of `count`, and their weights; an item at a cut is shared."""
-    edges = np.arange(size + 1) * count
-    overlap = np.minimum(edges[1:], (k + 1) * size) - np.maximum(edges[:-1], k * size)
-    items = np.flatnonzero(overlap > 0)
-    return items, overlap[items].astype(np.float64)
+    items = np.arange(k * size // count, -(-(k + 1) * size // count))
+    overlap = np.minimum((items + 1) * count, (k + 1) * size) - np.maximum(items * count, k * size)
+    return items, overlap.astype(np.float64)
 
 
 def distances(x: Array, y: Array) -> Array:

@@ -1,51 +1,110 @@
 """1-Lipschitz functions φ that separate two samples: W1 ≥ E φ(y) - E φ(x) for each of them."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gevrey_ood.theory.arrays import Array
+from gevrey_ood.theory.arrays import Array, Estimate, mean_of
 from gevrey_ood.theory.transport import distances, solve
 
 Witness = Callable[[Array], Array]
 ANCHORS = 1024
 MAX_RANK = 8
+MAX_AXES = 256
+FAR = 5
+"""A row is an outlier if it lies this many times as far out as nine tenths of its sample."""
 
 
-def best_witness(x: Array, y: Array, enough: float = np.inf) -> Witness:
-    """Fit candidates on half of the rows and keep the best on the other half.
+def best_witness(x: Array, y: Array, paired: bool) -> Witness:
+    """Fit candidates on half of the rows, and keep the one whose gap is surest on the other half.
 
-    The search ends early at a candidate whose gap reaches `enough`.
+    With `paired` rows, the search ends at a candidate that nearly reaches their mean distance.
     """
     i, j = len(x) // 2, len(y) // 2
-    best, largest = None, -1.0
-    for witness in _candidates(x[:i], y[:j]):
-        gap = float(witness(y[j:]).mean() - witness(x[i:]).mean())
-        if abs(gap) > largest:
-            best, largest, sign = witness, abs(gap), np.sign(gap)
-        if largest >= enough:
+    enough = 0.99 * np.linalg.norm(y[j:] - x[i:], axis=1).mean() if paired else np.inf
+    best, surest = None, -np.inf
+    for witness in _candidates(x[:i], y[:j], paired):
+        gap = _gap(witness(x[i:]), witness(y[j:]), paired)
+        if (sure := abs(gap.value) - gap.se) > surest or abs(gap.value) >= enough:
+            best, surest, sign = witness, sure, np.sign(gap.value)
+        if abs(gap.value) >= enough:
             break
     assert best is not None
     return lambda z: sign * best(z)
 
 
-def _candidates(x: Array, y: Array) -> Iterator[Witness]:
+def _gap(low: Array, high: Array, paired: bool) -> Estimate:
+    if paired:
+        return mean_of(high - low)
+    return Estimate(high.mean() - low.mean(), math.hypot(mean_of(low).se, mean_of(high).se))
+
+
+def _candidates(x: Array, y: Array, paired: bool) -> Iterator[Witness]:
+    """Those for the bulk are fitted without the outliers, and level off before reaching them."""
+    near_x, near_y = inliers(x), inliers(y)
+    if paired:
+        near_x = near_y = near_x & near_y
+    bulk = np.concatenate([x[near_x], y[near_y]])
+    for witness in _for_the_bulk(x[near_x], y[near_y]):
+        yield _levelled(witness, bulk[:: 1 + len(bulk) // ANCHORS])
+    if not (near_x.all() and near_y.all()):  # the outliers may be the shift
+        yield _along_the_means(x, y)
+
+
+def inliers(rows: Array) -> NDArray[np.bool_]:
+    """(n,) True for each row that is not an outlier."""
+    radius = np.linalg.norm(rows - np.median(rows, axis=0), axis=1)
+    return radius <= FAR * (np.quantile(radius, 0.9, method="lower") or np.inf)
+
+
+def _levelled(witness: Witness, bulk: Array) -> Witness:
+    """Cutting off a function's values keeps it 1-Lipschitz."""
+    values = witness(bulk)
+    room = 2 * np.ptp(values) or np.inf
+    return lambda z: witness(z).clip(values.min() - room, values.max() + room)
+
+
+def _for_the_bulk(x: Array, y: Array) -> Iterator[Witness]:
+    yield _along_the_means(x, y)
+    yield lambda z: np.linalg.norm(z, axis=1)
+    both = np.concatenate([x[:ANCHORS], y[:ANCHORS]])
+    centres = np.zeros(x.shape[1]), both.mean(axis=0), _fixed_point(x, y)
+    _, spread, axes = np.linalg.svd(both - centres[1], full_matrices=False)
+    top = spread[: MAX_RANK + 1]
+    elbow = 1 + int(np.argmax(top[:-1] / (top[1:] + 1e-12 * (top[0] or 1)))) if len(top) > 1 else 1
+    leading = [axes[:rank].T for rank in sorted({elbow, min(MAX_RANK, len(axes))})]
+    for basis in (*leading, _stretched_axes(x, y, axes[:MAX_AXES].T), None):
+        yield from (_norm(basis, centre) for centre in centres)
+    yield from (_c_transform(basis, x[:ANCHORS], y[:ANCHORS]) for basis in leading)
+
+
+def _along_the_means(x: Array, y: Array) -> Witness:
     step = y.mean(axis=0) - x.mean(axis=0)
     direction = step / (np.linalg.norm(step) or 1.0)
-    yield lambda z: z @ direction
-    both = np.concatenate([x[:ANCHORS], y[:ANCHORS]])
-    _, spread, axes = np.linalg.svd(both - both.mean(axis=0), full_matrices=False)
-    top = spread[: MAX_RANK + 1]
-    elbow = 1 + int(np.argmax(top[:-1] / (top[1:] + 1e-12))) if len(top) > 1 else 1
-    for rank in sorted({elbow, min(MAX_RANK, len(axes))}):
-        basis = axes[:rank].T
-        yield _norm(basis, np.zeros(rank))
-        yield _norm(basis, both.mean(axis=0) @ basis)
-        yield _c_transform(basis, x[:ANCHORS], y[:ANCHORS])
+    return lambda z: z @ direction
 
 
-def _norm(basis: Array, centre: Array) -> Witness:
-    return lambda z: np.linalg.norm(z @ basis - centre, axis=1)
+def _fixed_point(x: Array, y: Array) -> Array:
+    """The c for which y is x scaled about c, if it is: mean(y) - c = s·(mean(x) - c)."""
+    before, after = (math.sqrt(z.var(axis=0).sum()) for z in (x, y))
+    if abs(after - before) <= 1e-6 * after:
+        return x.mean(axis=0)
+    return (after * x.mean(axis=0) - before * y.mean(axis=0)) / (after - before)
+
+
+def _stretched_axes(x: Array, y: Array, axes: Array) -> Array:
+    """The directions, among `axes` (D, k), in which the variance changes as it changes most."""
+    before, after = (np.atleast_2d(np.cov(z @ axes, rowvar=False, ddof=0)) for z in (x, y))
+    change, vectors = np.linalg.eigh(after - before)
+    most = change[np.abs(change).argmax()]
+    return axes @ vectors[:, change * np.sign(most) >= 0.25 * abs(most)]
+
+
+def _norm(basis: Array | None, centre: Array) -> Witness:
+    """The distance from `centre`, within the span of `basis` or else in the whole space."""
+    return lambda z: np.linalg.norm(z - centre if basis is None else (z - centre) @ basis, axis=1)
 
 
 def _c_transform(basis: Array, x: Array, y: Array) -> Witness:

@@ -1,7 +1,11 @@
 """Choose devices and threads."""
 
+import logging
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 from joblib import cpu_count
@@ -9,9 +13,44 @@ from joblib import cpu_count
 from gevrey_ood.errors import UserError
 from gevrey_ood.training.spec import TrainerSpec
 
+log = logging.getLogger(__name__)
+
 
 def gpu_count(spec: TrainerSpec) -> int:
-    return 0 if spec.accelerator == "cpu" else torch.cuda.device_count()
+    """The GPUs that this torch can use. `auto` says so if it has to pass over some."""
+    if spec.accelerator == "cpu" or not torch.cuda.device_count():
+        return 0
+    if not (cause := _why_unusable()):
+        return torch.cuda.device_count()
+    message = f"{cause}; docs/gpu.md says which torch wheel to install"
+    if spec.accelerator == "gpu":
+        raise UserError(f"trainer=gpu: {message}")
+    _warn_once(f"using the CPU: {message}")
+    return 0
+
+
+def _why_unusable() -> str | None:
+    """`device_count` asks the driver alone, and so counts GPUs that torch cannot run on."""
+    ours = f"torch {torch.__version__}"
+    with warnings.catch_warnings(action="ignore"):
+        if not torch.cuda.is_available():
+            return f"the NVIDIA driver does not work with {ours}, and may be too old"
+        if torch.version.hip:
+            return None
+        major, minor = torch.cuda.get_device_capability()
+        built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    # Machine code runs on later GPUs of its own generation, and PTX ("compute") on any later one.
+    if not built or any(
+        (int(a), int(b)) <= (major, minor) and (kind == "compute" or int(a) == major)
+        for kind, a, b in built
+    ):
+        return None
+    return f"{ours} has no code for this GPU, whose compute capability is {major}.{minor}"
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
 
 
 def find_devices(spec: TrainerSpec, first_gpu: int = 0) -> list[torch.device]:

@@ -29,6 +29,8 @@ from gevrey_ood.training.ranks import Rank
 from gevrey_ood.training.signals import Interrupted
 from gevrey_ood.training.supervisor import RankLost, Saving, Supervisor
 
+LOST = "by peer|Broken pipe|remote process|[Tt]imed out|timeout"
+
 
 def fit(
     module: TeacherForcing,
@@ -107,8 +109,11 @@ def _ending_cleanly(supervisor: Supervisor, rank: Rank) -> Iterator[None]:
             f"Lightning rejects the callbacks or trainer.options: {one_line(error)}"
         ) from None
     except RuntimeError as error:
-        if rank.world_size > 1 and re.search("by peer|Broken pipe|remote process", str(error)):
-            raise RankLost("a rank of the DDP job has stopped; the same command resumes") from None
+        if rank.world_size > 1 and re.search(LOST, str(error)):
+            raise RankLost(
+                "a rank of the DDP job has stopped, or has not answered within "
+                "trainer.stall_seconds; the same command resumes"
+            ) from None
         raise
     finally:
         supervisor.close()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gevrey_ood.errors import UserError
-from gevrey_ood.tasks import Task
+from gevrey_ood.tasks import Array, Task
 from gevrey_ood.tasks.batches import Batches
 from gevrey_ood.tasks.streams import Stream, generator, torch_seed
 from gevrey_ood.training.history import with_mean
@@ -47,21 +47,27 @@ class TeacherForcing(pl.LightningModule):
     """Squared error on the task's labels, each divided by its position's spread.
 
     Data, learning rate and dropout are functions of the seed and of `state`, which is what makes
-    a resume exact. `model` is a `models.Network`.
+    a resume exact. `model` is a `models.Network`, which sees the chains less `centre`.
     """
 
     def __init__(
-        self, model: Any, task: Task, optim: OptimSpec, spec: TrainerSpec, seed: int
+        self,
+        model: Any,
+        task: Task,
+        optim: OptimSpec,
+        spec: TrainerSpec,
+        seed: int,
+        centre: Array | float = 0.0,
     ) -> None:
         super().__init__()
         self.model, self.task, self.optim, self.spec, self.seed = model, task, optim, spec, seed
-        self.state = TrainingState()
+        self.state, self.centre = TrainingState(), centre
         self.trained = [p for p in model.parameters() if p.requires_grad]
         # These two are not buffers, which a callback that averages weights would average too.
         self.labels, self.loss_sum = torch.from_numpy(task.labels() - 1), torch.zeros(())
         size = max(16, VALIDATION_TOKENS // sum(task.shape))
         chains = task.validation_sample(generator(seed, Stream.VALIDATION), size)
-        self.validation_batch = torch.tensor(chains, dtype=torch.float32)
+        self.validation_batch = torch.tensor(chains - centre, dtype=torch.float32)
         self.dropout_seed = torch_seed(seed, Stream.DROPOUT)
 
     def resume(self, state: TrainingState) -> None:
@@ -74,7 +80,8 @@ class TeacherForcing(pl.LightningModule):
         mine = slice(self.global_rank * share, (self.global_rank + 1) * share)
         batches = Batches(self.task, self.seed, self.spec.batch_size)
         for block in batches.blocks(self.state.batches, NEVER):
-            yield from torch.tensor(block[:, mine], dtype=torch.float32, device=self.device)
+            chains = block[:, mine] - self.centre
+            yield from torch.tensor(chains, dtype=torch.float32, device=self.device)
 
     def val_dataloader(self) -> Any:
         """One batch, the same on every rank, so that they all take the same decisions."""
@@ -98,6 +105,8 @@ class TeacherForcing(pl.LightningModule):
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
+        elif self.device.type == "mps":
+            torch.mps.manual_seed(seed)
 
     def losses(self, chains: Tensor) -> tuple[Tensor, Tensor]:
         """The loss to minimise, and its squared error alone."""
@@ -112,7 +121,8 @@ class TeacherForcing(pl.LightningModule):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.optim.clip:
-            torch.nn.utils.clip_grad_norm_(self.trained, self.optim.clip, foreach=True)
+            foreach = self.device.type != "mps"  # Apple's GPU has no such kernel
+            torch.nn.utils.clip_grad_norm_(self.trained, self.optim.clip, foreach=foreach)
 
     def on_train_batch_end(self, outputs: Any, *_: Any) -> None:
         state, step = self.state, self.global_step

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from pytorch_lightning.utilities import rank_zero_only
 
+from gevrey_ood.models.matmul import matmul_precision
 from gevrey_ood.training.spec import TrainerSpec
 
 _CHATTY = (
@@ -22,17 +23,16 @@ _CHATTY = (
 @contextmanager
 def torch_settings(spec: TrainerSpec, devices: Sequence[torch.device] = ()) -> Iterator[None]:
     """Lightning sets determinism and cuDNN's benchmark itself, and each batch reseeds torch."""
-    precision, benchmark = torch.get_float32_matmul_precision(), torch.backends.cudnn.benchmark
+    benchmark = torch.backends.cudnn.benchmark
     deterministic = torch.are_deterministic_algorithms_enabled()
     warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    torch.set_float32_matmul_precision("high" if spec.precision == "tf32" else "highest")
     torch.set_flush_denormal(True)
     try:
-        with torch.random.fork_rng([device for device in devices if device.type == "cuda"]):
+        gpus = [device for device in devices if device.type == "cuda"]
+        with matmul_precision(spec.precision == "tf32"), torch.random.fork_rng(gpus):
             yield
     finally:
         torch.set_flush_denormal(False)
-        torch.set_float32_matmul_precision(precision)
         torch.backends.cudnn.benchmark = benchmark
         if deterministic != torch.are_deterministic_algorithms_enabled():  # a slow import
             torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)

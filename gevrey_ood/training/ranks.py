@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 LOOPBACK = "127.0.0.1"
+SHELLS = ("bash", "zsh", "sh", "interactive")
 
 
 @dataclass(frozen=True)
@@ -19,20 +20,34 @@ class Rank:
     """Where rank 0 listens; with 0 it takes any free port."""
 
 
-def started_as() -> Rank | None:
-    """This process's rank, if `srun` or `torchrun` started several copies of it."""
+def started_as(world_size: int | None = None) -> Rank | None:
+    """This process's rank, if `srun` or `torchrun` started several copies of it.
+
+    Under `srun`, each task is a training of its own if that needs a `world_size` of 1.
+    """
     env = os.environ
     if int(env.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in env:
         numbers = (int(env.get(k, 0)) for k in ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE"))
         rank, local_rank, node, world = numbers
         return Rank(rank, local_rank, node, world, env["MASTER_ADDR"], int(env["MASTER_PORT"]))
-    if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and world_size != 1 and not _in_a_shell():
         names = ("PROCID", "LOCALID", "NODEID", "STEP_NUM_TASKS")
         rank, local_rank, node, world = (int(env[f"SLURM_{name}"]) for name in names)
         # Jobs that share a node need different ports, below those that the kernel hands out.
         port = env.get("MASTER_PORT") or 15_000 + int(env["SLURM_JOB_ID"]) % 15_000
         return Rank(rank, local_rank, node, world, _first_node(), int(port))
     return None
+
+
+def _in_a_shell() -> bool:
+    """Whether this was typed in the shell of `srun --pty bash`, whose other tasks run nothing.
+
+    An `srun` typed there inherits the same variables, but starts us itself, with no terminal.
+    """
+    env = os.environ
+    interactive = "SLURM_PTY_PORT" in env or env.get("SLURM_JOB_NAME") in SHELLS
+    is_a_task = env.get("SLURM_TASK_PID") in (str(os.getpid()), str(os.getppid()))
+    return interactive and (not is_a_task or any(map(os.isatty, range(3))))
 
 
 def _first_node() -> str:

@@ -23,6 +23,7 @@ from gevrey_ood.errors import UserError
 from gevrey_ood.runs.provenance import python_path
 from gevrey_ood.training.ranks import LOOPBACK, Rank
 from gevrey_ood.training.spec import TrainerSpec
+from gevrey_ood.training.watchdog import watchdog
 
 GATHER_SECONDS = 600
 PATIENCE = timedelta(days=30)  # rank 0 may be waiting for another job's whole training
@@ -107,11 +108,18 @@ class Rendezvous:
             store=dist.PrefixStore(_key("group"), self.store),
             rank=self.rank.number,
             world_size=self.rank.world_size,
+            timeout=timedelta(seconds=self.spec.stall_seconds),
         )
-        try:
-            yield
-        finally:
-            dist.destroy_process_group()
+        with watchdog(lambda: any(process.poll() for process in self.followers)):
+            try:
+                yield
+            except BaseException:
+                # Under NCCL, destroying waits for ranks that may be waiting for this one.
+                assert dist.group.WORLD is not None
+                dist.group.WORLD.abort()
+                raise
+            finally:
+                dist.destroy_process_group()
 
 
 def _check_ranks(spec: TrainerSpec, started: Rank | None) -> None:

@@ -77,11 +77,25 @@ class OptimSpec(Settings):
 
     def unused(self) -> dict[str, str]:
         """{field: who ignores it}."""
-        return dict.fromkeys(BUILT_IN_OPTIMIZER if self.optimizer else (), "optim.optimizer")
+        unused = dict.fromkeys(BUILT_IN_OPTIMIZER if self.optimizer else (), "optim.optimizer")
+        if not self.decay:
+            return unused | dict.fromkeys(("schedule", "power"), "optim.decay=0")
+        return unused | ({"power": "optim.schedule=cosine"} if self.schedule == "cosine" else {})
+
+    def notes(self) -> list[str]:
+        """Warnings for the user."""
+        if self.schedule != "cosine" or self.decay in (0, 1):
+            return []
+        return [
+            f"with optim.schedule=cosine the rate reaches 0 at {self.decay:.0%} of the steps and "
+            "rises again; optim.decay=1 makes it fall once, to the end"
+        ]
 
     def identity(self) -> dict[str, Any]:
-        own = {"optimizer": keeping_nulls(self.optimizer)} if self.optimizer else {}
-        return self.model_dump(exclude={"optimizer", *self.unused()}) | own
+        if not self.optimizer:
+            return self.model_dump(exclude={"optimizer"})
+        own = {"optimizer": keeping_nulls(self.optimizer)}
+        return self.model_dump(exclude=set(BUILT_IN_OPTIMIZER)) | own
 
     def factor(self, step: int, steps: int) -> float:
         """The learning rates' multiplier at the training step `step` (from 0) of `steps`.
@@ -111,6 +125,7 @@ class TrainerSpec(Settings):
     compile: bool
     log_every: int = Field(ge=1)
     checkpoint_seconds: float = Field(ge=0)
+    stall_seconds: float = Field(ge=1)
     progress: bool
     options: dict[str, Any] | None = None
     """Any further arguments of Lightning's `Trainer`."""

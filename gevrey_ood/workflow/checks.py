@@ -5,34 +5,53 @@ from collections.abc import Sequence
 
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.config.stored import stored_values
-from gevrey_ood.errors import UserError
-from gevrey_ood.runs.files import require_writable
-from gevrey_ood.runs.provenance import outside_code
+from gevrey_ood.errors import Damaged, UserError
+from gevrey_ood.runs.files import is_writable, require_writable
+from gevrey_ood.runs.sources import is_ours
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks import check_task
 from gevrey_ood.training.spec import is_harmless
+from gevrey_ood.workflow.edits import edits
 from gevrey_ood.workflow.job import Job
 
 log = logging.getLogger(__name__)
 
 
 def check(jobs: Sequence[Job]) -> None:
+    for plan in (job.plan for job in jobs if job.plan.evaluates_only):
+        if not is_writable(plan.run.path):
+            raise UserError(f"run={plan.run.path} is read-only; out=FOLDER evaluates a copy there")
     for out in {job.plan.out for job in jobs}:
         require_writable("out", out)
     for job in {(job.plan.variant, *(s.id for s in job.shifts)): job for job in jobs}.values():
         check_task(job.plan.task, job.shifts)
     for plan in (job.plan for job in jobs):
-        meta = plan.run.meta
-        if meta:
+        if cause := fault(plan):
+            raise UserError(cause)
+        if plan.run.path.exists():
             require_writable("run", plan.run.path)
-        if (
-            meta
-            and not plan.evaluates_only
-            and digest(meta["identity"], 32) != digest(plan.identity, 32)
-        ):
-            raise UserError(f"{plan.run.path} holds another model; move it, or choose another out")
+    for plan in {job.plan.variant: job.plan for job in jobs}.values():
+        for note in [] if plan.evaluates_only else plan.model.check(plan.task.shape):
+            log.warning(note)
     for plan in {_additions(job.plan): job.plan for job in jobs}.values():
         _check_additions(plan)
+
+
+def fault(plan: Plan) -> str | None:
+    """Why the folder of this plan's run cannot be used, if it cannot."""
+    try:
+        meta = plan.run.meta
+    except Damaged as error:
+        return None if plan.retrain else f"{error}; retrain=true trains it again"
+    except UserError as error:
+        return str(error)
+    if not meta or plan.evaluates_only:
+        return None
+    if digest(meta["identity"], 32) != digest(plan.identity, 32):
+        return f"{plan.run.path} holds another model; move it, or choose another out"
+    if meta.get("code") and is_ours(type(plan.task)):  # format 1 left subclasses out of the hash
+        return f"{plan.run.path} was trained on a task from {min(meta['code'])}; move it away"
+    return None
 
 
 def _additions(plan: Plan) -> str:
@@ -66,15 +85,17 @@ def warn(jobs: Sequence[Job], plans: Sequence[Plan]) -> None:
         notes += task.notes() + [note for shift in job.shifts for note in shift.notes(task)]
         if job.plan.trains and not job.plan.evaluates_only:
             notes += job.plan.trainer.notes()
-        if not job.plan.retrain:
-            notes += job.plan.run.changed_code(outside_code(task)) + _idle_callbacks(job.plan)
+            if job.plan.config.choices.get("optim") != "paper_mean_square":  # it means to repeat
+                notes += job.plan.optim.notes()
+        if not job.plan.retrain and job.plan.run.finished:
+            notes += edits(job.plan.run, task, job.plan.code["files"]) + _idle_callbacks(job.plan)
     for note in dict.fromkeys(notes):
         log.warning(note)
 
 
 def _idle_callbacks(plan: Plan) -> list[str]:
     """A callback that is not in the hash finds the run trained already, perhaps without it."""
-    if plan.evaluates_only or not plan.callbacks or not plan.run.finished:
+    if plan.evaluates_only or not plan.callbacks:
         return []
     before = (stored_values(plan.run).get("callbacks") or {}).values()
     return [

@@ -1,18 +1,24 @@
 """A stored run as a predictor."""
 
+import numpy as np
+
 from gevrey_ood.config.build import build
 from gevrey_ood.config.stored import stored_values
 from gevrey_ood.evaluation.results import origin_of
 from gevrey_ood.models import Model, Predictor, as_predictor
+from gevrey_ood.models.centred import Centred
 from gevrey_ood.runs.run import Run
 from gevrey_ood.tasks import Task
 
 
 def load_predictor(run: Run, task: Task, device: str = "cpu") -> Predictor:
     """It carries its `task`, `path`, `seed` and `origin`."""
+    run.verify()
     model, meta = build(Model, stored_values(run)), run.meta
     predictor = as_predictor(model.load(run.path, task.shape, device), task.shape)
+    if meta.get("centre"):
+        predictor = Centred(predictor, np.array(meta["centre"]))
     predictor.task, predictor.path, predictor.seed = task, run.path, meta["identity"]["seed"]
     names = {"run": meta["run"], "variant": meta["variant"], "model": model.name}
-    predictor.origin = names | origin_of(task, predictor.seed)
+    predictor.origin = names | {"weights_id": run.weights_id} | origin_of(task, predictor.seed)
     return predictor

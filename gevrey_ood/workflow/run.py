@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import torch
 
 from gevrey_ood.config.plan import Plan
-from gevrey_ood.reporting.terminal import results_table, smoothness_line
+from gevrey_ood.errors import UserError, is_out_of_memory, one_line
+from gevrey_ood.reporting.terminal import results_table, smoothness_line, unlearnt
 from gevrey_ood.reporting.tracking import Tracker, track
 from gevrey_ood.training.devices import find_devices, threads
 from gevrey_ood.training.ranks import started_as
@@ -27,14 +28,17 @@ log = logging.getLogger(__name__)
 def run_job(job: Job, invocation: Invocation, first_gpu: int = 0) -> float | None:
     """Returns the in-distribution validation loss; None on a DDP rank above 0."""
     plan = job.plan
-    with _hardware(plan, invocation, first_gpu) as hardware:
+    plan.note_code(job.shifts)
+    with _memory_errors_explained(), _hardware(plan, invocation, first_gpu) as hardware:
         if hardware.ranks.rank.number > 0:
             _follow(plan, hardware)
             return None
+        if plan.retrain:
+            plan.run.set_damaged_meta_aside()
         module = _new_module(plan, invocation)  # before the folder, so a bad model leaves none
         with plan.run.lock(), _track(job, invocation) as tracker:
             trained = _train_or_reuse(plan, module, invocation, hardware, tracker)
-            evaluate_run(plan, job.shifts, hardware.devices[0], again=invocation.group is None)
+            evaluate_run(plan, job.shifts, hardware.devices[0])
             log_run(tracker, plan, job.shifts, history=not trained)
             return rows.validation_loss(plan.run)
 
@@ -42,10 +46,24 @@ def run_job(job: Job, invocation: Invocation, first_gpu: int = 0) -> float | Non
 def summary(job: Job) -> str:
     """What a finished job prints."""
     plan = job.plan
-    parts = ["", results_table(rows.stored_rows("results", plan, job.shifts), plan.shift.id)]
+    results = rows.stored_rows("results", plan, job.shifts)
+    parts = ["", *unlearnt(results), results_table(results, plan.shift.id)]
     if len(smoothness := rows.stored_rows("smoothness", plan, job.shifts)):
         parts.append(smoothness_line(smoothness))
     return "\n".join([*parts, f"Run: {plan.run.path}"])
+
+
+@contextmanager
+def _memory_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise UserError(
+            f"out of memory ({one_line(error, 120)}); lower trainer.batch_size for training, or "
+            "eval.tokens_a_pass for evaluation"
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -63,7 +81,7 @@ def _hardware(plan: Plan, invocation: Invocation, first_gpu: int) -> Iterator[Ha
     devices = find_devices(spec, first_gpu)
     with (
         threads(spec, plan.model.gains_from_threads(), invocation.at_once),
-        Rendezvous(plan.id, spec, started_as()) as ranks,
+        Rendezvous(plan.id, spec, started_as(spec.world_size)) as ranks,
     ):
         yield Hardware(devices, ranks)
 

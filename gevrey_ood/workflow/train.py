@@ -13,6 +13,7 @@ from gevrey_ood.evaluation import tables
 from gevrey_ood.models import Decoder, TrainableModel
 from gevrey_ood.models.checks import check_network, check_stored
 from gevrey_ood.reporting.tracking import Tracker
+from gevrey_ood.runs.sources import own_files
 from gevrey_ood.tasks import Array
 from gevrey_ood.tasks.batches import scales
 from gevrey_ood.tasks.streams import Stream, generator, torch_seed
@@ -46,16 +47,18 @@ def check_training(plan: Plan) -> None:
 def new_module(plan: Plan) -> TeacherForcing:
     assert isinstance(plan.model, TrainableModel)
     seed = torch_seed(plan.seed, Stream.WEIGHTS)
+    (mean, spread), centre = scales(plan.task), 0.0 if plan.centre is None else plan.centre
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        network = plan.model.create(*scales(plan.task))
+        network = plan.model.create(mean - centre, spread)
         if type(plan.model) is not Decoder:
             check_network(network, _some_chains(plan))
-    return TeacherForcing(network, plan.task, plan.optim, plan.trainer, plan.seed)
+    return TeacherForcing(network, plan.task, plan.optim, plan.trainer, plan.seed, centre)
 
 
 def _some_chains(plan: Plan) -> Array:
-    return plan.task.sample(generator(plan.seed, Stream.VALIDATION), 8)
+    chains = plan.task.sample(generator(plan.seed, Stream.VALIDATION), 8)
+    return chains if plan.centre is None else chains - plan.centre
 
 
 class Training:
@@ -67,6 +70,7 @@ class Training:
         self.plan, self.module, self.devices, self.ranks = plan, module, devices, ranks
         self.replaces = plan.run.finished
         self.checkpoint = plan.run.retrain_checkpoint if plan.retrain else plan.run.checkpoint
+        self.made_by = {"run": plan.id, **plan.code}
 
     def run(self, tracker: Tracker, invocation: Invocation) -> None:
         run = self.plan.run
@@ -85,9 +89,25 @@ class Training:
         self._finish(invocation)
 
     def _restore(self) -> None:
-        if (saved := checkpoint.read(self.checkpoint)) is not None:
+        if (saved := checkpoint.read(self.checkpoint)) is None:
+            return
+        if self._same_code(saved):
             self.module.load_state_dict(saved["state_dict"])
             self.module.resume(TrainingState(**saved["state"]))
+            return
+        aside = self.checkpoint.replace(self.checkpoint.with_name("other.ckpt"))
+        log.warning(
+            "the checkpoint was made by other code, data or settings, so training starts again "
+            "from step 0; it is kept as %s",
+            aside,
+        )
+
+    def _same_code(self, saved: checkpoint.Checkpoint) -> bool:
+        if "made_by" in saved:
+            return saved["made_by"] == self.made_by
+        # Format 1 recorded the task's own file alone, and for a retraining nothing.
+        now = own_files(self.plan.task)
+        return not now or (not self.replaces and self.plan.run.meta.get("code") == now)
 
     def _say_start(self) -> None:
         plan, start = self.plan, self.module.state.train_step
@@ -98,7 +118,7 @@ class Training:
 
     def _fit(self, tracker: Tracker) -> None:
         plan, run = self.plan, self.plan.run
-        saving = Saving(self.checkpoint, before=run.check_lock, after=self._saved)
+        saving = Saving(self.checkpoint, self.made_by, before=run.check_lock, after=self._saved)
         callbacks = make_callbacks(plan.callbacks, run.path)
         self._gather_ranks()
         try:

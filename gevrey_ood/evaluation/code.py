@@ -1,0 +1,48 @@
+"""Name the user's code behind a result, by its files and by the data that it gives.
+
+The files show any edit. The data shows what they cannot: a changed file of numbers, or a module
+that is imported by a computed name.
+"""
+
+import numpy as np
+
+from gevrey_ood.runs.sources import all_files, is_ours
+from gevrey_ood.settings import digest
+from gevrey_ood.tasks import AdaptiveShift, Array, Shift, Task
+from gevrey_ood.tasks.streams import Stream, generator
+
+CHAINS = 64
+
+
+def task_code(task: Task, *others: object) -> str:
+    """A hash of the task's code and of the `others'`; empty if all of it is ours."""
+    users = [item for item in (task, *others) if not is_ours(type(item))]
+    classes = [type(item).__qualname__ for item in users]
+    return digest([classes, all_files(*users), task_data(task)]) if users else ""
+
+
+def shift_code(task: Task, shift: Shift) -> str:
+    """A hash of the shift's code, a dot, and a hash of its data; empty for one of ours."""
+    if is_ours(type(shift)):
+        return ""
+    files = digest([type(shift).__qualname__, all_files(shift)])
+    if isinstance(shift, AdaptiveShift):
+        return f"{files}."
+    return f"{files}.{_of_data(shift.sample(task, generator(0, Stream.VALIDATION), CHAINS))}"
+
+
+def task_data(task: Task) -> str | None:
+    """A hash of a few of the chains that a user's task gives."""
+    if is_ours(type(task)):
+        return None
+    draws = (task.training_sample, task.sample)
+    return _of_data(np.concatenate([f(generator(0, Stream.VALIDATION), CHAINS) for f in draws]))
+
+
+def _of_data(chains: Array) -> str:
+    """From four digits of a few sums, so that another machine's rounding gives the same hash."""
+    weights = 2 + np.sin(np.arange(chains.size)).reshape(chains.shape)
+    last = chains[:, -1]
+    sums = (weights * np.abs(chains - chains[0])).sum(), np.abs(chains).sum(), last.std()
+    signs = weights[:, -1] @ np.sign(last - last[0]), (weights * (chains > 0)).sum()
+    return digest([f"{value:.4g}" for value in (*sums, *signs)])

@@ -1,0 +1,97 @@
+"""The user's Python files behind a task, a shift or a model, and a hash of each."""
+
+import ast
+import hashlib
+import inspect
+import site
+import sysconfig
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+
+from gevrey_ood.presets import PACKAGE
+
+Hashes = dict[str, str]
+"""{file name: hash of its content}."""
+
+_LIBRARIES = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+
+
+def is_ours(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] == PACKAGE.name
+
+
+def own_files(*objects: object) -> Hashes:
+    """The files that define the objects' classes, apart from ours. `eval_id` holds these."""
+    hashes = {}
+    for cls in (type(item) for item in objects if not is_ours(type(item))):
+        try:
+            path = Path(inspect.getfile(cls)).resolve()
+            hashes[path.name] = _hash(path.read_bytes())
+        except (TypeError, OSError):  # defined in a notebook
+            continue
+    return hashes
+
+
+def all_files(*objects: object, targets: Iterable[str] = ()) -> Hashes:
+    """Those files, their base classes', the `targets`', and all that they import, at any depth.
+
+    Installed libraries are left out, apart from a package that defines one of the objects.
+    Nothing is imported: the imports are read from the source, so those inside functions count too.
+    """
+    classes = [type(item) for item in objects if not is_ours(type(item))]
+    packages = {cls.__module__.partition(".")[0] for cls in classes}
+    todo = [base.__module__ for cls in classes for base in cls.__mro__] + list(targets)
+    seen, hashes = set[Path](), {}
+    while todo:
+        for name, path in _files_along(todo.pop(), packages):
+            if path not in seen:
+                seen.add(path)
+                inside = path.name == "__init__.py"
+                source, package = path.read_bytes(), name if inside else name.rpartition(".")[0]
+                hashes["/".join(filter(None, [*package.split("."), path.name]))] = _hash(source)
+                todo += _imports(source, package) if path.suffix == ".py" else ()
+    return hashes
+
+
+def _hash(source: bytes) -> str:
+    return hashlib.sha256(source).hexdigest()[:16]
+
+
+def _files_along(dotted: str, packages: set[str]) -> Iterator[tuple[str, Path]]:
+    """(module, file) for a, a.b and a.b.c, as far as these are modules of the user's."""
+    name, *parts = dotted.split(".")
+    try:
+        spec = None if name == PACKAGE.name else find_spec(name)
+    except (ImportError, ValueError):  # such as the __main__ of a notebook
+        return
+    while spec:
+        if spec.has_location and spec.origin:
+            if name not in packages and any(map(Path(spec.origin).is_relative_to, _LIBRARIES)):
+                return
+            if Path(spec.origin).is_file():
+                yield spec.name, Path(spec.origin)
+        if not (parts and (folders := spec.submodule_search_locations)):
+            return
+        child = f"{spec.name}.{parts.pop(0)}"
+        spec = PathFinder.find_spec(child.rpartition(".")[2], list(folders))
+        if spec:
+            spec.name = child
+
+
+@lru_cache(maxsize=1024)
+def _imports(source: bytes, package: str) -> tuple[str, ...]:
+    """Every dotted name that the source imports. `from a import b` gives a.b."""
+    names = []
+    try:
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                names += [f"{module}.{alias.name}" for alias in node.names]
+    except (SyntaxError, ImportError):  # Python will say so, if it ever runs this file
+        pass
+    return tuple(names)

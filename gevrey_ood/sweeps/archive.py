@@ -1,0 +1,51 @@
+"""Move a report out of the way, if the next one would lose any of it."""
+
+import logging
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from gevrey_ood.errors import Damaged
+from gevrey_ood.evaluation import tables
+from gevrey_ood.evaluation.columns import KEYS
+from gevrey_ood.runs.files import read_json
+
+log = logging.getLogger(__name__)
+FILES = ("report.html", "table.tex", "claims.csv", "results.csv", "smoothness.csv", "manifest.json")
+VALUES = {"results": ["mse", "w1_upper", "bound_repaired"], "smoothness": ["verdict", "order"]}
+
+
+def keep_earlier_report(
+    folder: Path, joined: Mapping[str, pd.DataFrame], figures: Collection[str]
+) -> None:
+    """Needs the folder's lock. `joined` and `figures` are the next report's tables and names."""
+    try:
+        manifest = folder / "manifest.json"
+        drawn = read_json(manifest).get("figures", []) if manifest.exists() else []
+        if set(drawn) <= set(figures) and _keeps_every_row(folder, joined):
+            return
+    except (Damaged, ValueError, KeyError):
+        drawn = list(figures)
+    names = [*FILES, *(f"{name}.{kind}" for name in drawn for kind in ("png", "pdf"))]
+    number = 1
+    while (aside := folder / "earlier" / str(number)).exists():
+        number += 1
+    aside.mkdir(parents=True)
+    for path in folder.iterdir():
+        if path.name in names:
+            path.replace(aside / path.name)
+    log.warning("%s held another report, which is now in %s", folder, aside)
+
+
+def _keeps_every_row(folder: Path, joined: Mapping[str, pd.DataFrame]) -> bool:
+    for name, values in VALUES.items():
+        columns = [*KEYS[name], "eval_id", *values]
+        before = tables.read(name, folder / f"{name}.csv")[columns]
+        if len(before.merge(joined[name][columns].drop_duplicates())) < len(before):
+            return False
+    path = folder / "claims.csv"
+    claims = tables.read_csv(path, dtype=str)["claim"] if path.exists() else ()
+    return {text.lstrip("'") for text in claims} <= {
+        t.lstrip("'") for t in joined["claims"]["claim"]
+    }

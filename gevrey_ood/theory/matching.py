@@ -1,0 +1,48 @@
+"""Couple two samples that come with no pairing, so that every row of both takes part."""
+
+import numpy as np
+from numpy.random import Generator
+
+from gevrey_ood.theory.arrays import Array
+from gevrey_ood.theory.transport import Coupling, couple, distances, solve
+
+LARGEST_BLOCK = 1024
+SMALLEST_BLOCK = 64
+WORK = 2**23
+"""Rows times block size. It keeps the time to seconds, up to about 100,000 rows."""
+
+
+def block_size(n: int, m: int) -> int:
+    """Rows a side in one exact solve. At most n / 2, so that x can be matched with itself too."""
+    return min(n // 2, m, LARGEST_BLOCK, max(SMALLEST_BLOCK, WORK // max(n, m)))
+
+
+def match(x: Array, y: Array, rng: Generator, block: int | None = None) -> Coupling:
+    """A coupling of the rows of x (n, D) with those of y (m, D), each side uniformly weighted.
+
+    Both are shuffled, the smaller is repeated to about the length of the larger, and each `block`
+    of rows is paired by optimal transport. Any coupling gives a valid upper end for a distance.
+    """
+    longest = max(len(x), len(y))
+    i, j = (np.tile(rng.permutation(len(z)), round(longest / len(z))) for z in (x, y))
+    block = block or block_size(len(x), len(y))
+    found = couple(len(i), len(j), lambda a, b: distances(x[i[a]], y[j[b]]), block)
+    return _rematch_longest(x, y, Coupling(i[found.source], j[found.target], found.mass))
+
+
+def lengths(x: Array, y: Array, coupling: Coupling) -> Array:
+    return np.linalg.norm(y[coupling.target] - x[coupling.source], axis=1)
+
+
+def _rematch_longest(x: Array, y: Array, coupling: Coupling) -> Coupling:
+    """Outliers that both samples hold fall in different blocks, and meet only here."""
+    order = np.argsort(-lengths(x, y, coupling))
+    count = min(LARGEST_BLOCK, max(8, len(order) // 50), len(order))
+    (source, target, mass), top, rest = coupling, order[:count], order[count:]
+    plan = solve(distances(x[source[top]], y[target[top]]), mass[top], mass[top]).plan
+    i, j = np.nonzero(plan)
+    return Coupling(
+        source[np.concatenate([top[i], rest])],
+        target[np.concatenate([top[j], rest])],
+        np.concatenate([plan[i, j] * mass[top].sum(), mass[rest]]),
+    )

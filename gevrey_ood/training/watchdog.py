@@ -1,0 +1,46 @@
+"""End a DDP rank that is stuck in a collective, where Python runs no signal handler."""
+
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from gevrey_ood.training.signals import STOPPING
+
+GRACE_SECONDS = 30.0
+"""The time to finish a step and save, after a signal or the loss of a rank."""
+
+
+@contextmanager
+def watchdog(rank_lost: Callable[[], bool]) -> Iterator[None]:
+    """The interpreter writes each signal's number to a socket at once, for a thread to read."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.is_set():
+            number = reader.recv(1)[0] if select.select([reader], [], [], 0.2)[0] else None
+            if (number in STOPPING or rank_lost()) and not ended.wait(GRACE_SECONDS):
+                message = "a rank of the DDP job does not answer; the same command resumes"
+                print(f"error: {message} from the last checkpoint", file=sys.stderr, flush=True)
+                os._exit(128 + number if number else 1)
+
+    thread = threading.Thread(target=watch, daemon=True)
+    before = signal.set_wakeup_fd(writer.fileno())
+    thread.start()
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(before)
+        ended.set()
+        thread.join()
+        reader.close()
+        writer.close()

@@ -1,0 +1,55 @@
+"""Whether a stored row came from today's weights and code, and whether to trust an older one.
+
+Rows of format 1 name neither. They stand, unless one of `doubts` applies.
+"""
+
+import pandas as pd
+
+from gevrey_ood.config.plan import Plan
+from gevrey_ood.runs.sources import all_files, own_files
+from gevrey_ood.tasks import NoShift, Shift
+from gevrey_ood.theory.smoothness import ANALYTIC
+
+
+def is_foreign(rows: pd.DataFrame, plan: Plan) -> pd.Series:
+    """The rows that other weights gave, or other code of the task or the model."""
+    task_code = rows["code_id"].fillna("").str.replace(r"\..*", "", regex=True)
+    other = (rows["weights_id"] != plan.run.weights_id) | (task_code != plan.code_id(NoShift()))
+    return ((rows["run"] != plan.run.meta["run"]) | (rows["weights_id"].notna() & other)).astype(
+        bool
+    )
+
+
+def is_from_edited_shift(rows: pd.DataFrame, plan: Plan, shift: Shift) -> pd.Series:
+    """The rows, at any value, that an earlier text of this shift's files gave."""
+    then = rows["code_id"].fillna("").str.extract(r"\.(\w*)", expand=False)
+    now = [*plan.code_id(shift).split("."), None][1]
+    return (
+        ((rows["shift_type"] == shift.name) & (then != now) & bool(now)).fillna(False).astype(bool)
+    )
+
+
+def doubts(name: str, rows: pd.DataFrame, plan: Plan, shifts: list[Shift]) -> pd.Series:
+    """For each row of the table `name`: why it may be wrong, or an empty text."""
+    found, old = pd.Series("", rows.index, dtype=object), rows["weights_id"].isna()
+    if not old.any():
+        return found
+    objects, meta = (plan.task, *shifts), plan.run.meta
+    reasons = {
+        "they do not name their weights": "model_files" in meta,
+        "they may have been computed in TF32": meta.get("device", "cpu") != "cpu",
+        "they do not name the modules that your code imports": (
+            len(all_files(*objects)) > len(own_files(*objects))
+        ),
+    }
+    if name == "results":
+        reasons["their distances and bounds did not see every row"] = rows["w1_floor"].notna()
+    if name == "smoothness":
+        reasons["a steep place could pass for a rough one"] = (
+            (rows["verdict"] == "not_gevrey").fillna(False)
+            | (rows["share_not_gevrey"] > 0)
+            | (rows["raw_median"] > ANALYTIC)
+        )
+    for reason, applies in reasons.items():
+        found[old & applies] = reason
+    return found

@@ -1,0 +1,69 @@
+"""Add rows to a run's tables, and lose none. Each function needs the run's lock.
+
+A table has one row for each key. A row that has to make way goes to its twin in `other/`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from omegaconf import OmegaConf
+
+from gevrey_ood.config.plan import Plan
+from gevrey_ood.evaluation import tables
+from gevrey_ood.evaluation.columns import KEYS, MADE_WITH, TABLES, of_kind
+from gevrey_ood.runs.files import write_text
+from gevrey_ood.tasks import NoShift, Shift
+from gevrey_ood.workflow import origins
+
+
+def add_rows(name: str, plan: Plan, shifts: Sequence[Shift], new: pd.DataFrame) -> None:
+    """`new` holds the rows of the table `name` that were just measured under `shifts`."""
+    code = {"train": plan.code_id(NoShift())} | {s.id: plan.code_id(s) for s in shifts}
+    new = new[new["shift_id"].isin(code)]
+    new = new.assign(code_id=new["shift_id"].map(code).astype("string").replace("", pd.NA))
+    stored = tables.read(name, plan.run.table(name))
+    stale = origins.is_foreign(stored, plan)
+    for shift in shifts:
+        stale |= origins.is_from_edited_shift(stored, plan, shift)
+    old, trusted = stored[~stale], origins.doubts(name, stored, plan, list(shifts)) == ""
+    yields = _adds_nothing_or_lacks(name, new, stored[~stale & trusted])
+    main = pd.concat([old, new[~yields]], ignore_index=True).drop_duplicates(
+        KEYS[name], keep="last"
+    )
+    _write(name, plan, main, pd.concat([stored, new]))
+
+
+def _adds_nothing_or_lacks(name: str, new: pd.DataFrame, old: pd.DataFrame) -> np.ndarray:
+    """The new rows that repeat an old row of the same code, or would empty one of its values."""
+    keys = [*KEYS[name], "code_id"]
+    before = new[keys].merge(old.drop_duplicates(keys), on=keys, how="left")
+    numbers = [column.name for column in TABLES[name] if column.type == "float64"]
+    then, now = before[numbers].to_numpy(float), new[numbers].to_numpy(float)
+    same = np.isclose(then, now, rtol=1e-9, atol=0, equal_nan=True).all(axis=1)
+    optional = np.isin(numbers, [column.name for column in of_kind("distance", "bound")])
+    lacks = (np.isnan(now) & ~np.isnan(then))[:, optional].any(axis=1)
+    return before["eval_id"].notna().to_numpy() & (same | lacks)
+
+
+def _write(name: str, plan: Plan, main: pd.DataFrame, every: pd.DataFrame) -> None:
+    """`other/` gets the rest of `every`, first, so that a kill in between loses nothing."""
+    run, keys = plan.run, [*KEYS[name], *MADE_WITH]
+    run.check_lock()
+    both = pd.concat([tables.read(name, run.other_table(name)), every, main], ignore_index=True)
+    other = both.drop_duplicates(keys, keep="last").loc[: len(both) - len(main) - 1]
+    if len(other):
+        run.other_table(name).parent.mkdir(exist_ok=True)
+        tables.write(run.other_table(name), other)
+    tables.write(run.table(name), main)
+
+
+def rename_model(plan: Plan) -> None:
+    """`model.name` is not in the hash, so a stored run can be given another."""
+    run, config = plan.run, OmegaConf.load(plan.run.config)
+    if OmegaConf.select(config, "model.name", default=plan.model.name) != plan.model.name:
+        for name in (name for name in TABLES if run.table(name).exists()):
+            table = tables.read(name, run.table(name))
+            tables.write(run.table(name), table.assign(model=plan.model.name))
+        OmegaConf.update(config, "model.name", plan.model.name)
+        write_text(run.config, OmegaConf.to_yaml(config))
