@@ -12,9 +12,12 @@ settings.load_profile("seeded")
 # Nothing here may reach a network, or take a surrounding job for its own.
 for name in [name for name in os.environ if name.startswith(("SLURM_", "WANDB_"))]:
     del os.environ[name]
-os.environ.update(
-    WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_OFFLINE="1", CUDA_VISIBLE_DEVICES=""
-)
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_OFFLINE="1")
+
+
+def pytest_configure(config):
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(autouse=True)

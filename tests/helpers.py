@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import os
+import signal
 import struct
 import subprocess
 import sys
@@ -80,6 +81,7 @@ def _main(folder, arguments, prepare):
     log = os.open("output.txt", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
     if prepare:
         prepare()
     sys.exit(main(arguments))

@@ -110,3 +110,27 @@ def test_stored_tables_keep_hashes_as_text_and_every_digit(tmp_path):
     pd.testing.assert_frame_equal(
         tables.read("results", tmp_path / "results.csv"), table, check_exact=True
     )
+
+
+BOUND = {"rule": "below", "each": True, "right": {"column": "bound_residual"}}
+
+
+def test_rows_that_lack_a_value_are_counted_and_keep_a_claim_from_holding():
+    table = rows([1, 1], seeds=2, shift_type="scale", bound_residual=5)
+    others = [rows([1], shift_type="none", shift_id="none"), rows([1], mode="teacher_forced")]
+    assert verdict(pd.concat([table, *others]), **BOUND) == "holds"  # those never have one
+    table.loc[table["shift_id"] == "s1", "bound_residual"] = None
+    (found,) = judge([ClaimSpec.parse({"claim": "c"} | BOUND)], {"results": table}).itertuples()
+    assert found.verdict == "inconclusive"
+    assert "Rows with no value to test: 2." in found.evidence
+    assert verdict(table.assign(mse=9.0), **BOUND) == "fails"
+
+
+def test_a_value_or_a_side_that_was_never_evaluated_keeps_a_claim_from_holding():
+    table = rows([1, 2, 4], bound_residual=50)
+    assert verdict(table, **BOUND, where={"shift_size": [1, 2]}) == "holds"
+    assert verdict(table, **BOUND, where={"shift_size": [1, 7]}) == "inconclusive"
+    assert verdict(table[:-1], rule="increasing") == "inconclusive"
+    assert (
+        verdict(pd.concat([table, rows([9, 9], step=2)]), rule="below", **STEPS) == "inconclusive"
+    )

@@ -1,5 +1,8 @@
+import gzip
 import io
+import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +19,7 @@ ROWS = [[1.25, -3.1, 0.4], [7.0, 0.003, 9.5], [2.5, 1200.75, -6.0]]
 CSV = "1.25,-3.1,0.4\n7,3e-3,9.5\n2.5,1200.75,-6\n"
 NAMED = "a,b,c\n" + CSV
 GERMAN = NAMED.replace(",", ";").replace(".", ",")
+OURS = pd.DataFrame(ROWS, columns=["x1", "x2", "step1"])
 JSONL = "".join(f'{{"input": "{a} {b}", "output": "{c}"}}\n' for a, b, c in ROWS)
 
 
@@ -24,10 +28,13 @@ def read(name, content, **hints):
     return FileShift(path=name, **hints).table.rows.tolist()
 
 
-def npy(array):
+def saved(save, *arguments, **options):
     buffer = io.BytesIO()
-    np.save(buffer, array)
+    save(buffer, *arguments, **options)
     return buffer.getvalue()
+
+
+npy = partial(saved, np.save)
 
 
 SAVED = {
@@ -53,6 +60,26 @@ SAVED = {
     "pandas no index.csv": pd.DataFrame(ROWS).to_csv(index=False),
     "pandas.tsv": pd.DataFrame(ROWS).to_csv(sep="\t"),
     "reordered.csv": pd.DataFrame(ROWS, columns=["x1", "x2", "Step1"]).iloc[:, ::-1].to_csv(),
+    "utf16 without a mark.csv": NAMED.encode("utf-16-le"),
+    "label after.csv": OURS.assign(label=[1, 0, 1]).to_csv(index=False),
+    "text between.csv": OURS.assign(who="a, b", why="c", when="d")
+    .iloc[:, [3, 0, 4, 1, 5, 2]]
+    .to_csv(index=False),
+    "saved twice.csv": pd.read_csv(io.StringIO(OURS.to_csv())).to_csv(),
+    "savetxt.txt": saved(np.savetxt, OURS, header="x1 x2 step1"),
+    "savetxt reordered.csv": saved(
+        np.savetxt, OURS.iloc[:, ::-1], delimiter=",", header="step1,x2,x1"
+    ),
+    "savetxt commas above.txt": saved(
+        np.savetxt, OURS.iloc[:, ::-1], header="step1, x2, x1", footer="end"
+    ),
+    "units.csv": OURS.iloc[:, ::-1].to_csv(index=False).replace("\n", "\nm2,m,s\n", 1),
+    "from R.tsv": "a\tb\tc\n" + OURS.to_csv(sep="\t", header=False),
+    "packed.csv.gz": gzip.compress(NAMED.encode()),
+    "one.npz": saved(np.savez, np.array(ROWS)),
+    "named.npz": saved(np.savez, **OURS.iloc[:, ::-1]),
+    "table.parquet": OURS.iloc[:, ::-1].assign(who="me").to_parquet(),
+    "book.xlsx": saved(OURS.iloc[:, ::-1].to_excel, startrow=2, startcol=1),
     "array.npy": npy(np.asfortranarray(ROWS, dtype=">f8")),
     "authors.jsonl": JSONL,
     "windows.jsonl": JSONL.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
@@ -77,13 +104,29 @@ FAULTY = {
     "thousands.tsv": ("1,250\t3,100\n7,000\t2,500\n", "line 1: .*shift.decimal"),
     "counting.csv": ("0,1.5,2\n1,2.5,3\n2,3.5,9\n", "shift.index"),
     "numbered.csv": ("1,2,3\n" + CSV, "shift.header"),
+    "label first.csv": (
+        OURS.assign(label=5).iloc[:, [3, 0, 1, 2]].to_csv(index=False),
+        "shift.columns",
+    ),
+    "gap.csv": ("x1,x3,step1\n" + CSV, "shift.columns"),
+    "step first.csv": ("step1,a,b\n" + CSV, "shift.columns"),
+    "text.csv": (
+        pd.read_csv(io.StringIO(NAMED)).assign(who="me").to_csv(index=False),
+        "who.*shift.columns",
+    ),
+    "late point.csv": (GERMAN + "1,5;2;3\n" * 300 + "1.234;2;3\n", "line 305: .*'1.234'"),
+    "open quote.csv": ('x1,step1,note\n1.5,2,"a\n3.5,4,b\n', "not a whole file"),
+    "two.npz": (saved(np.savez, y=np.ones((3, 1)), x=np.ones((3, 2))), "shift.columns"),
+    "hole.parquet": (OURS.where(OURS != 7).to_parquet(), "row 2"),
+    "cut.csv.gz": (gzip.compress(NAMED.encode())[:-9], "not a whole file"),
     "cut.jsonl": (JSONL[:-9], "line 3: not one whole"),
     "ragged.jsonl": (JSONL + '{"input": "1", "output": "2 3"}', "line 4: 1 inputs"),
     "nan.jsonl": (JSONL + '{"input": "1 NaN", "output": "2"}', "line 4: .*not finite"),
     "pickle.npy": (npy(np.array([[{}]], dtype=object)), "plain numbers"),
     "flat.npy": (npy(np.arange(3.0)), "shape"),
     "nan.npy": (npy([[1.0], [np.nan]]), "row 2"),
-    "book.xlsx": (b"PK", "unknown format"),
+    "book.xls": (b"PK", "unknown format"),
+    "book.xlsx": (b"PK", "not a whole file"),
 }
 
 
@@ -99,6 +142,61 @@ def test_a_setting_settles_what_is_ambiguous():
     assert read("b.tsv", FAULTY["thousands.tsv"][0], decimal="point")[0] == [1250, 3100]
     assert read("c.csv", FAULTY["counting.csv"][0], index=True)[0] == [1.5, 2]
     assert read("d.csv", FAULTY["numbered.csv"][0], header=False)[0] == [1, 2, 3]
+
+
+def test_thousands_go_only_where_they_are_thousands():
+    marked = "a;b;c\n1.234;2.345;10\n3.456;12;1.000\n"
+    assert read("a.csv", marked, decimal="comma") == [[1234, 2345, 10], [3456, 12, 1000]]
+    assert read("b.csv", "1.234,5;-1.000.000\n", decimal="comma") == [[1234.5, -1e6]]
+    with pytest.raises(UserError, match=r"line 4: .*'0\.125'"):
+        read("c.csv", marked + "0.125;1;2\n", decimal="comma")
+
+
+@pytest.mark.parametrize("save", ["to_csv", "to_parquet", "to_excel"])
+def test_columns_by_name(save):
+    frame = pd.DataFrame(ROWS, columns=["größe", "2020", "y"]).assign(who="me", z=1).iloc[:, ::-1]
+    name = {"to_csv": "a.csv", "to_parquet": "a.parquet", "to_excel": "a.xlsx"}[save]
+    content = saved(getattr(frame, save))
+    assert read(name, content, columns=["größe", 2020, "y"]) == ROWS
+    with pytest.raises(UserError, match=r"shift\.columns names Y.*its columns: .*who"):
+        read(name, content, columns=["größe", "Y"])
+
+
+def test_arrays_by_name():
+    content = saved(np.savez, y=np.array(ROWS)[:, 2], x=np.array(ROWS)[:, :2])
+    assert read("a.npz", content, columns=["x", "y"]) == ROWS
+
+
+def test_a_shifts_columns_must_be_in_the_order_of_the_runs(cli):
+    frame = pd.DataFrame(np.random.default_rng(0).random((40, 3)), columns=["a", "b", "y"])
+    frame.assign(who="me").to_csv("train.csv")
+    frame[["b", "a", "y"]].to_csv("swapped.csv", index=False)
+    cli(
+        "train",
+        *SMALL,
+        "task=file",
+        "task.path=train.csv",
+        "task.n_steps=1",
+        "task.columns=[a,b,y]",
+    )
+    evaluate = ["evaluate", f"run={only_run()}", "shift=file", "shift.path=swapped.csv"]
+    assert "give their order in shift.columns" in cli(*evaluate, status=1).err
+    assert "32 of its 40 prompts" in cli(*evaluate, "shift.columns=[a,b,y]").err
+
+
+def test_the_authors_cot_examples_become_chains(cli, run):
+    task, latents = make_task("cot", n_demos=3), np.array([[-2.0, 1, 2], [1, 1, -1]])
+    examples = task.render(latents, task.draw_noise(np.random.default_rng(0), 2)).reshape(2, 4, 3)
+    by_latent = {
+        str(tuple(k)): own.tolist() for k, own in zip(latents.tolist(), examples, strict=True)
+    }
+    Path("cot.json").write_text(json.dumps(by_latent, indent=2))
+    said = cli("evaluate", f"run={run}", "shift=file", "shift.path=cot.json").err
+    assert "2 example(s) are left over after 2 chain(s)" in said
+    solver = table(run, shift_type="file", predictor="solver")
+    assert (set(solver["n"]), solver["mse"].max() < 1e-20) == ({2}, True)
+    other = ["train", "task=mean_square", "shift=file", "shift.path=cot.json"]
+    assert "need task=cot" in cli(*other, status=1).err
 
 
 def test_a_file_past_the_limit_is_refused_unread():

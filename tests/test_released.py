@@ -76,12 +76,35 @@ def test_lost_weights_come_back_from_a_released_checkpoint(cli):
     assert weights(run) == before
 
 
+def test_doubtful_values_are_said_to_be_and_are_measured_again(cli):
+    """These GELU models were called `not_gevrey`, from too few coefficients."""
+    assert "not_gevrey" in set(table(Path("sweep/pair"), "smoothness")["verdict"])
+    cli(*COMMANDS["sweep"], "report_only=true")
+    assert "are from an earlier version" in Path("sweep/pair/report.html").read_text()
+    assert "measures them again" in cli(*COMMANDS["sweep"]).out
+    assert "not_gevrey" not in set(table(Path("sweep/pair"), "smoothness")["verdict"])
+    assert "earlier version" not in cli(*COMMANDS["sweep"]).out
+
+
+def test_a_files_old_distance_is_measured_again(cli):
+    run, file = only_run("cot"), ["shift=file", "shift.path=my.csv"]
+    cli("export", "path=my.csv", "n=16", "task.n_demos=2")
+    cli("evaluate", f"run={run}", *file)
+    old = table(run).drop(columns=["weights_id", "code_id", "shift_detected"])
+    old.assign(w1_upper=old["w1_upper"] + 99 * old["w1_floor"].notna()).to_csv(
+        run / "results.csv", index=False
+    )
+    assert "evaluate them again" in cli("evaluate", f"run={run}").err
+    assert "measuring them again" in cli("evaluate", f"run={run}", *file).out
+    assert table(run)["w1_upper"].max() < 99
+
+
 def test_a_sweep_is_done_reports_and_grows(cli):
     before, trained = table(Path("sweep/pair")), list(map(weights, all_runs("sweep")))
     for extra in (["report_only=true"], []):
         result = cli(*COMMANDS["sweep"], *extra)
         assert "2 done" in result.out
-        assert not result.err
+        assert not result.err or "pair/earlier/1" in result.err
         assert_holds(table(Path("sweep/pair")), before)
     cli(*COMMANDS["sweep"], "shift.grid=[1.22,1.4]")
     assert list(map(weights, all_runs("sweep"))) == trained

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import shlex
 import shutil
 import socket
 import subprocess
@@ -130,3 +131,13 @@ def test_a_job_requeued_mid_training_ends_as_if_it_never_was(cli, devices):
     cli("train", *TINY, *long, "out=whole")
     assert weights(only_run()) == weights(only_run("whole"))
     assert table(only_run(), "train").equals(table(only_run("whole"), "train"))
+
+
+def test_a_command_in_the_shell_of_srun_starts_its_own_ranks():
+    train = [sys.executable, str(ROOT / "train.py"), *TINY, "trainer=ddp", "shift=none"]
+    typed = f"{shlex.join(train)}; exit\n"
+    shell = ["script", "-qec", "srun -n2 --pty bash --norc", "/dev/null"]  # gives srun a terminal
+    with subprocess.Popen(shell, stdin=subprocess.PIPE, text=True) as process:
+        print(typed, file=process.stdin, flush=True)
+        assert process.wait(300) == 0
+    assert (meta(only_run())["status"], meta(only_run())["world_size"]) == ("finished", 2)

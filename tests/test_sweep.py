@@ -91,7 +91,7 @@ def test_a_rerun_does_only_what_is_missing_and_joins_its_own_rows(cli, run):
     assert set(table(Path("runs/grid"), shift_type="scale")["beta"]) == {1.22, 1.3}
     assert "[1/" not in cli(*sweep).out
     cli("evaluate", f"run={run}", "eval.bounds=false")
-    assert "1 incomplete" in cli(*sweep).out
+    assert "2 done" in cli(*sweep).out
     assert table(Path("runs/grid"))["bound_residual"].notna().sum() == 8
 
 

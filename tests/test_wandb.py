@@ -1,10 +1,12 @@
 import json
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
-from tests.helpers import TINY, as_dict, of_kind, only_run, table, wandb_runs
+from tests.helpers import TINY, as_dict, of_kind, only_run, script, table, wandb_runs
 
 LOGGED = [*(o for o in TINY if o != "logger=none"), "shift.grid=[0.78,1.22]"]
 
@@ -64,3 +66,59 @@ def test_a_sweep_logs_the_joined_curves(cli):
     stored = table(Path("runs/pair"), shift_type="scale", predictor="model", step=1)
     means = stored.groupby("beta")["mse"].mean()
     assert [row[name] for row in history(runs["pair"]) if name in row] == pytest.approx(list(means))
+
+
+def test_wandbs_own_variables_are_heeded(cli, monkeypatch, run):
+    for name, value in {"PROJECT": "mine", "TAGS": "a,b", "RUN_ID": "abc"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    cli("train", "-m", *LOGGED, "beta=1.5,1.22")
+    cli("train", *LOGGED, "logger.project=typed")
+    runs = [of_kind(records, "run")[0] for records in wandb_runs()]
+    assert sorted(run.project for run in runs) == ["mine", "mine", "typed"]
+    assert all(list(run.tags) == ["a", "b"] and run.run_id.startswith("abc") for run in runs)
+    assert len({run.run_id for run in runs}) == 3
+    assert "logger.tags" in cli("train", f"logger.tags=[{'a' * 65}]", status=1).err
+
+
+def test_a_login_in_netrc_counts_whatever_its_mode_or_port(cli, monkeypatch, tmp_path, run):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        host = f"127.0.0.1:{silent.getsockname()[1]}"
+        (tmp_path / ".netrc").write_text(f"machine {host}\n login user\n password {'0' * 40}\n")
+        (tmp_path / ".netrc").chmod(0o640)
+        monkeypatch.delenv("WANDB_MODE")
+        monkeypatch.setenv("HOME", str(tmp_path))
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://{host}")
+        assert "does not answer" in cli("train", *LOGGED, "logger.timeout=0.2").out
+
+
+class FailsAfterTheStart(BaseHTTPRequestHandler):
+    """Answers what `wandb.init` asks, and refuses every upload."""
+
+    def do_HEAD(self):
+        self.send_response(200)
+        self.end_headers()
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        started = any(Path("runs/wandb").glob("run-*/files/*"))
+        project = {"name": "p", "entity": {"name": "e"}}
+        bucket = {"id": "1", "name": "r", "displayName": "r", "project": project}
+        data = {"viewer": {"id": "1", "entity": "e"}, "upsertBucket": {"bucket": bucket}}
+        self.send_response(200 if self.path == "/graphql" and not started else 503)
+        self.end_headers()
+        self.wfile.write(json.dumps({"data": data}).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def test_a_server_that_fails_after_the_start_does_not_hold_the_job(monkeypatch, tmp_path, run):
+    with ThreadingHTTPServer(("127.0.0.1", 0), FailsAfterTheStart) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.delenv("WANDB_MODE")
+        monkeypatch.setenv("HOME", str(tmp_path))
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+        assert "W&B run: " in script("train.py", *LOGGED, "logger.timeout=0.5").out
+        server.shutdown()
+    assert not (run / ".lock").exists()

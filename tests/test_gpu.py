@@ -1,0 +1,113 @@
+"""Training and evaluation on CUDA: `make test-gpu`. With no GPU, every test here fails."""
+
+import os
+import signal
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from transformers import GPT2Config, GPT2Model
+
+import gevrey_ood as go
+from tests.helpers import all_runs, finish, meta, only_run, output, reached, start, table, wait_for
+
+pytestmark = pytest.mark.gpu
+DEVICE, TRAINER = "cuda", "trainer=gpu"
+SHORT = ["train", TRAINER, "task.n_demos=4", "eval.n=256", "shift.grid=[]", "eval.segments=4"]
+SHORT += ["eval.figures=false", "logger=none", "trainer.max_steps=400"]
+
+
+@pytest.fixture(autouse=True)
+def a_gpu():
+    if not torch.cuda.is_available():
+        pytest.fail(f"torch {torch.__version__} finds no GPU; see docs/gpu.md", pytrace=False)
+
+
+def in_distribution(run):
+    rows = table(run, shift_type="none", mode="teacher_forced", step=2)
+    return rows.set_index("predictor")["mse"]
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "trainer.precision=fp32",
+        "trainer.precision=tf32",
+        "trainer.precision=bf16",
+        "trainer.compile=true",
+        "model=llama",
+        "model=moe",
+    ],
+)
+def test_it_learns_and_is_evaluated(cli, extra):
+    cli(*SHORT, extra)
+    run = only_run()
+    assert meta(run)["device"] == torch.cuda.get_device_name()
+    assert in_distribution(run)["model"] < 0.05 * in_distribution(run)["constant"]
+    assert table(run)["bound_residual"].notna().sum() == len(table(run, "smoothness")) == 2
+
+
+def test_evaluation_agrees_with_the_cpu_even_where_tf32_is_on(cli):
+    cli(*SHORT)
+    on_gpu, on_cpu = go.load_run(only_run(), DEVICE), go.load_run(only_run())
+    prompts = on_cpu.task.sample(np.random.default_rng(0), 512)[:, : on_cpu.shape[0]]
+    torch.set_float32_matmul_precision("high")
+    try:
+        np.testing.assert_allclose(on_gpu.rollout(prompts), on_cpu.rollout(prompts), atol=1e-4)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_training_agrees_with_the_cpu(cli):
+    few = ["trainer.max_steps=20", "trainer.log_every=5"]
+    cli(*SHORT, *few)
+    cli(*SHORT, *few, "trainer=cpu", "out=cpu")
+    curves = (table(only_run(out), "train").to_numpy() for out in ("runs", "cpu"))
+    np.testing.assert_allclose(*curves, rtol=1e-2)
+
+
+def test_a_pretrained_model_needs_no_network(cli):
+    assert os.environ["HF_HUB_OFFLINE"] == "1"
+    GPT2Model(GPT2Config(n_embd=32, n_layer=2, n_head=2, vocab_size=9)).save_pretrained("tiny")
+    cli(*SHORT, "model.pretrained=tiny")
+    assert meta(only_run())["status"] == "finished"
+
+
+def stop_and_resume(cli, number, status, *extra):
+    command = [*SHORT, "trainer.max_steps=1500", "trainer.checkpoint_seconds=0.2", *extra]
+    process = start(*command)
+    wait_for(partial(reached, 10))
+    os.kill(process.pid, number)
+    assert finish(process) == status, output()
+    assert "Resuming" in cli(*command).out
+    assert list(table(only_run(), "train")["step"]) == list(range(100, 1501, 100))
+    assert in_distribution(only_run())["model"] < 0.01 * in_distribution(only_run())["constant"]
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143)])
+def test_kill_and_resume(cli, number, status):
+    stop_and_resume(cli, number, status, "model.dropout=0.01")
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_a_sweeps_jobs_get_the_gpu(cli, launcher):
+    cli("sweep", *SHORT[1:], "trainer.max_steps=20", "seed=0,1", f"hydra/launcher={launcher}")
+    assert [meta(run)["device"] for run in all_runs()] == [torch.cuda.get_device_name()] * 2
+
+
+def needs_two():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("NCCL needs two GPUs, and this machine has one")
+
+
+def test_nccl_with_an_interrupt(cli):
+    needs_two()
+    stop_and_resume(cli, signal.SIGINT, 130, "trainer.devices=2")
+    assert meta(only_run())["world_size"] == 2
+
+
+def test_nccl_with_a_divergence():
+    needs_two()
+    assert finish(start(*SHORT, "trainer.devices=2", "optim.lr=1e30")) == 1
+    assert "not finite" in output()
