@@ -98,6 +98,16 @@ def test_an_edit_to_an_imported_module_is_measured_again_and_reported(own):
     assert "has changed" not in Path("runs/x/report.html").read_text()
 
 
+def test_undoing_an_edit_brings_the_first_rows_back(own):
+    tables = []
+    for span in (1, 100, 1):
+        write("mine/parts/inner.py", f"SPAN = {span}\n")
+        said = anew("train", *OWN)
+        tables.append(table(only_run()))
+    assert "Evaluating" not in said
+    assert tables[0].equals(tables[2]) and not tables[0].equals(tables[1])
+
+
 def test_a_distance_is_not_taken_from_the_cache_of_other_data(own):
     for step in (1, 3):
         write("step.txt", str(step))

@@ -66,6 +66,7 @@ def over_defaults(run: Run | None) -> dict[str, Any]:
         both = isinstance(stored, dict) and isinstance(default, dict)
         same_class = both and stored.get("_target_") == default.get("_target_")  # type: ignore[union-attr]
         values[key] = default | stored if same_class else stored
+    values["eval"]["again"] = False
     on_cpu = values["trainer"]["accelerator"] == "cpu"
     values["trainer"] |= {"accelerator": "cpu" if on_cpu else "auto", "devices": 1, "num_nodes": 1}
     return values | {"out": str(run.path.absolute().parent), "retrain": False}

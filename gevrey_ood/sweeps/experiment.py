@@ -20,7 +20,7 @@ from gevrey_ood.training.spec import HASHED
 from gevrey_ood.workflow.job import Job
 
 NO_EFFECT_ON_ROWS = re.compile(
-    r"out|retrain|logger.*|eval\.figures|hydra\..*"
+    r"out|retrain|logger.*|eval\.(figures|again|tokens_a_pass)|hydra\..*"
     rf"|trainer(?!\.({'|'.join(HASHED)}|options.*)$)(\..*)?"
 )
 

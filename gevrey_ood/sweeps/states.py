@@ -2,7 +2,7 @@
 
 from gevrey_ood.errors import Damaged
 from gevrey_ood.reporting.terminal import unlearnt
-from gevrey_ood.workflow import figures, rows
+from gevrey_ood.workflow import figures, rows, store
 from gevrey_ood.workflow.checks import fault
 from gevrey_ood.workflow.edits import edits
 from gevrey_ood.workflow.job import Job
@@ -18,9 +18,12 @@ def state_of(job: Job) -> str:
 
 
 def has_work(job: Job, state: str) -> bool:
-    if job.plan.retrain or state != "done":
-        return not fault(job.plan) if job.plan.retrain else not state.startswith("unusable")
-    return bool(rows.doubts(job.plan, job.shifts) or figures.undrawn(job.plan, job.shifts))
+    plan, shifts = job.plan, job.shifts
+    if state.startswith("unusable"):
+        return plan.retrain and not fault(plan)
+    if state != "done" or plan.retrain or plan.eval.again:
+        return True
+    return any(find(plan, shifts) for find in (rows.doubts, store.misplaced, figures.undrawn))
 
 
 def cautions(job: Job) -> list[str]:

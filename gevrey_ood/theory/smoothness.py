@@ -157,9 +157,8 @@ def _gevrey_decay(height: Array, j: Array, resolved: bool) -> Decay | None:
     if convincing and close and long and whole.order < HIGHEST:
         return whole
     steep = _power_law(height[later], j[later])[1] > STEEPER_THAN_POWERS
-    return (
-        tail if resolved and steep and fall >= MIN_DECADES - 1 and tail.order <= ANALYTIC else None
-    )
+    drops = resolved and steep and fall >= MIN_DECADES - 1
+    return tail if drops and tail.order <= ANALYTIC else None
 
 
 def _best_order(height: Array, j: Array) -> Decay:

@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import timedelta
@@ -96,8 +96,10 @@ class Rendezvous:
         return decision
 
     @contextmanager
-    def process_group(self, devices: list[torch.device]) -> Iterator[None]:
-        """Started here, or Lightning would listen on every interface."""
+    def process_group(
+        self, devices: list[torch.device], batches: Callable[[], int]
+    ) -> Iterator[None]:
+        """Started here, or Lightning would listen on every interface. `batches` counts progress."""
         if self.rank.world_size == 1:
             yield
             return
@@ -110,7 +112,7 @@ class Rendezvous:
             world_size=self.rank.world_size,
             timeout=timedelta(seconds=self.spec.stall_seconds),
         )
-        with watchdog(lambda: any(process.poll() for process in self.followers)):
+        with watchdog(lambda: any(process.poll() for process in self.followers), batches):
             try:
                 yield
             except BaseException:

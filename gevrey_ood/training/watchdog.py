@@ -16,7 +16,7 @@ GRACE_SECONDS = 30.0
 
 
 @contextmanager
-def watchdog(rank_lost: Callable[[], bool]) -> Iterator[None]:
+def watchdog(rank_lost: Callable[[], bool], batches: Callable[[], int]) -> Iterator[None]:
     """The interpreter writes each signal's number to a socket at once, for a thread to read."""
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -28,7 +28,9 @@ def watchdog(rank_lost: Callable[[], bool]) -> Iterator[None]:
     def watch() -> None:
         while not ended.is_set():
             number = reader.recv(1)[0] if select.select([reader], [], [], 0.2)[0] else None
-            if (number in STOPPING or rank_lost()) and not ended.wait(GRACE_SECONDS):
+            alarm, before = number in STOPPING or rank_lost(), batches()
+            # A signal's own handler may choose to train on.
+            if alarm and not ended.wait(GRACE_SECONDS) and batches() <= before + 1:
                 message = "a rank of the DDP job does not answer; the same command resumes"
                 print(f"error: {message} from the last checkpoint", file=sys.stderr, flush=True)
                 os._exit(128 + number if number else 1)

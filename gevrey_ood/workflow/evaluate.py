@@ -25,6 +25,7 @@ def evaluate_run(plan: Plan, shifts: Sequence[Shift], device: torch.device) -> N
     """Needs the run's lock. It measures what is not stored, or with `eval.again` everything."""
     plan.run.verify()
     store.rename_model(plan)
+    store.put_in_place(plan, shifts)
     for doubt in rows.doubts(plan, shifts):
         log.info("%s; measuring them again", doubt)
     again = plan.eval.again
@@ -49,7 +50,6 @@ def _measure_losses(plan: Plan, model: Predictor, shifts: Sequence[Shift]) -> No
     evaluation = Evaluation(model, plan.task, plan.eval, model.seed, model.origin or {}, *folders)
     wanted = plan.trains and NoShift() in shifts
     results, by_demo = evaluation.run(shifts, trained_on if wanted else None)
-    figures.mark_outdated(run)
     if len(by_demo):
         store.add_rows("by_demo", plan, shifts, by_demo)
     store.add_rows("results", plan, shifts, results)

@@ -30,7 +30,7 @@ def follow(plan: Plan, ranks: Rendezvous, devices: list[torch.device]) -> None:
             module.resume(TrainingState(**decision["state"]))
             saving = Saving(Path(decision["checkpoint"]))
             callbacks = make_callbacks(plan.callbacks, plan.run.path)
-            with ranks.process_group(devices):
+            with ranks.process_group(devices, lambda: module.state.batches):
                 fit(module, saving, devices, ranks.rank, callbacks, logger=None)
 
 

@@ -3,6 +3,8 @@
 Rows of format 1 name neither. They stand, unless one of `doubts` applies.
 """
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from gevrey_ood.config.plan import Plan
@@ -13,23 +15,27 @@ from gevrey_ood.theory.smoothness import ANALYTIC
 
 def is_foreign(rows: pd.DataFrame, plan: Plan) -> pd.Series:
     """The rows that other weights gave, or other code of the task or the model."""
-    task_code = rows["code_id"].fillna("").str.replace(r"\..*", "", regex=True)
-    other = (rows["weights_id"] != plan.run.weights_id) | (task_code != plan.code_id(NoShift()))
-    return ((rows["run"] != plan.run.meta["run"]) | (rows["weights_id"].notna() & other)).astype(
-        bool
-    )
+    other_code = _code_part(rows, 0) != plan.code_id(NoShift())
+    other = other_code | (rows["weights_id"] != plan.run.weights_id)
+    foreign = (rows["weights_id"].notna() & other) | (rows["run"] != plan.run.meta["run"])
+    return foreign.astype(bool)
 
 
-def is_from_edited_shift(rows: pd.DataFrame, plan: Plan, shift: Shift) -> pd.Series:
-    """The rows, at any value, that an earlier text of this shift's files gave."""
-    then = rows["code_id"].fillna("").str.extract(r"\.(\w*)", expand=False)
-    now = [*plan.code_id(shift).split("."), None][1]
-    return (
-        ((rows["shift_type"] == shift.name) & (then != now) & bool(now)).fillna(False).astype(bool)
-    )
+def is_stale(rows: pd.DataFrame, plan: Plan, shifts: Sequence[Shift]) -> pd.Series:
+    """The foreign rows, and those, at any value, that an earlier text of a shift's files gave."""
+    stale, then = is_foreign(rows, plan), _code_part(rows, 1)
+    for shift in shifts:
+        if now := plan.code_id(shift).partition(".")[2].partition(".")[0]:
+            stale |= rows["shift_type"].isin([shift.name]) & ~then.isin(["", now])
+    return stale
 
 
-def doubts(name: str, rows: pd.DataFrame, plan: Plan, shifts: list[Shift]) -> pd.Series:
+def _code_part(rows: pd.DataFrame, index: int) -> pd.Series:
+    parts = [[*code.split("."), ""][index] for code in rows["code_id"].fillna("")]
+    return pd.Series(parts, rows.index, dtype=object)
+
+
+def doubts(name: str, rows: pd.DataFrame, plan: Plan, shifts: Sequence[Shift]) -> pd.Series:
     """For each row of the table `name`: why it may be wrong, or an empty text."""
     found, old = pd.Series("", rows.index, dtype=object), rows["weights_id"].isna()
     if not old.any():

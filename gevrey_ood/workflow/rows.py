@@ -46,7 +46,7 @@ def missing_shifts(plan: Plan, shifts: Sequence[Shift], or_doubtful: bool = Fals
     for name, each_step in (("results", 2 * predictors), ("by_demo", demos)):
         table = stored_rows(name, plan, shifts).dropna(subset="mse")
         if or_doubtful:
-            table = table[origins.doubts(name, table, plan, list(shifts)) == ""]
+            table = table[origins.doubts(name, table, plan, shifts) == ""]
         counts = table["shift_id"].value_counts()
         for key in ("train",) * plan.trains + tuple(s.id for s in (NoShift(), *shifts)):
             if counts.get(key, 0) < each_step * task.shape[1]:
@@ -57,7 +57,7 @@ def missing_shifts(plan: Plan, shifts: Sequence[Shift], or_doubtful: bool = Fals
 def missing_smoothness(plan: Plan, shifts: Sequence[Shift], or_doubtful: bool = False) -> bool:
     table = stored_rows("smoothness", plan, shifts).dropna(subset="verdict")
     if or_doubtful:
-        table = table[origins.doubts("smoothness", table, plan, list(shifts)) == ""]
+        table = table[origins.doubts("smoothness", table, plan, shifts) == ""]
     return plan.eval.smoothness and len(table) < plan.task.shape[1]
 
 
@@ -66,9 +66,7 @@ def doubts(plan: Plan, shifts: Sequence[Shift]) -> list[str]:
     return [
         f"{plan.run.path.name}: rows of {name}.csv are from an earlier version, and {reason}"
         for name in ("results", "smoothness")
-        for reason in origins.doubts(
-            name, stored_rows(name, plan, shifts), plan, list(shifts)
-        ).unique()
+        for reason in origins.doubts(name, stored_rows(name, plan, shifts), plan, shifts).unique()
         if reason
     ]
 

@@ -14,7 +14,7 @@ from gevrey_ood.evaluation import tables
 from gevrey_ood.evaluation.columns import KEYS, MADE_WITH, TABLES, of_kind
 from gevrey_ood.runs.files import write_text
 from gevrey_ood.tasks import NoShift, Shift
-from gevrey_ood.workflow import origins
+from gevrey_ood.workflow import figures, origins, rows
 
 
 def add_rows(name: str, plan: Plan, shifts: Sequence[Shift], new: pd.DataFrame) -> None:
@@ -22,16 +22,37 @@ def add_rows(name: str, plan: Plan, shifts: Sequence[Shift], new: pd.DataFrame) 
     code = {"train": plan.code_id(NoShift())} | {s.id: plan.code_id(s) for s in shifts}
     new = new[new["shift_id"].isin(code)]
     new = new.assign(code_id=new["shift_id"].map(code).astype("string").replace("", pd.NA))
+    _merge(name, plan, shifts, new)
+
+
+def misplaced(plan: Plan, shifts: Sequence[Shift]) -> dict[str, pd.DataFrame]:
+    """For each table that holds stale rows or lacks wanted ones: the wanted ones in `other/`.
+
+    That is so after an edit to the user's code has been undone. This needs no lock.
+    """
+    found = {}
+    for name, keys in KEYS.items():
+        main = tables.read(name, plan.run.table(name))
+        stale, wanted = origins.is_stale(main, plan, shifts), rows.stored_rows(name, plan, shifts)
+        lacking = wanted[~wanted.set_index(keys).index.isin(main[~stale].set_index(keys).index)]
+        if stale.any() or len(lacking):
+            found[name] = lacking
+    return found
+
+
+def put_in_place(plan: Plan, shifts: Sequence[Shift]) -> None:
+    for name, lacking in misplaced(plan, shifts).items():
+        _merge(name, plan, shifts, lacking)
+
+
+def _merge(name: str, plan: Plan, shifts: Sequence[Shift], new: pd.DataFrame) -> None:
     stored = tables.read(name, plan.run.table(name))
-    stale = origins.is_foreign(stored, plan)
-    for shift in shifts:
-        stale |= origins.is_from_edited_shift(stored, plan, shift)
-    old, trusted = stored[~stale], origins.doubts(name, stored, plan, list(shifts)) == ""
-    yields = _adds_nothing_or_lacks(name, new, stored[~stale & trusted])
-    main = pd.concat([old, new[~yields]], ignore_index=True).drop_duplicates(
-        KEYS[name], keep="last"
-    )
-    _write(name, plan, main, pd.concat([stored, new]))
+    old = stored[~origins.is_stale(stored, plan, shifts)]
+    yields = _adds_nothing_or_lacks(name, new, old[origins.doubts(name, old, plan, shifts) == ""])
+    main = pd.concat([old, new[~yields]], ignore_index=True)
+    if name == "results":
+        figures.mark_outdated(plan.run)
+    _write(name, plan, main.drop_duplicates(KEYS[name], keep="last"), pd.concat([stored, new]))
 
 
 def _adds_nothing_or_lacks(name: str, new: pd.DataFrame, old: pd.DataFrame) -> np.ndarray:

@@ -122,7 +122,7 @@ class Training:
         callbacks = make_callbacks(plan.callbacks, run.path)
         self._gather_ranks()
         try:
-            with self.ranks.process_group(self.devices):
+            with self.ranks.process_group(self.devices, lambda: self.module.state.batches):
                 logger = tracker.lightning_logger()
                 fit(self.module, saving, self.devices, self.ranks.rank, callbacks, logger)
         except Diverged as error:
