@@ -13,11 +13,12 @@ from gevrey_ood.config.compose import Composer
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.training.devices import device_name, find_devices, threads
 
-PARTS = ("step", "profile", "eval", "scaling", "target", "sweep", "waits")
+PARTS = ("step", "objectives", "profile", "eval", "scaling", "target", "sweep", "waits")
 TARGETS = {
     "time_to_target": (">=", 20),
     "step_speedup": (">=", 1.5),
     "lightning_overhead": ("<=", 1.10),
+    "curvature_step": ("<=", 2),
     "matmul_share": (">=", 0.5),
     "eval_speedup": (">=", 1.8),
     "sweep_speedup": (">=", 1.7),
@@ -38,6 +39,7 @@ def main() -> None:
     device, few = find_devices(plan.trainer)[0], max(1, args.rounds // 3)
     parts = {
         "step": lambda: training.step_times(plan, device, args.steps, args.rounds),
+        "objectives": lambda: training.objective_times(plan, device, args.steps, args.rounds),
         "profile": lambda: training.profile(plan, device, args.steps),
         "eval": lambda: evaluation.eval_speedup(plan, device, args.rounds),
         "scaling": lambda: evaluation.scaling(plan, device, few),

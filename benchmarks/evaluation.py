@@ -14,7 +14,7 @@ from gevrey_ood.evaluation.losses import score
 from gevrey_ood.models import as_predictor
 from gevrey_ood.models.scalar_predictor import ScalarPredictor
 from gevrey_ood.tasks.batches import fresh_chains
-from gevrey_ood.workflow.train import new_module
+from gevrey_ood.workflow.setup import new_module
 
 
 def _predictor(plan: Plan, device: torch.device) -> ScalarPredictor:

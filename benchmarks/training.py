@@ -14,18 +14,20 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.baseline import LEARNING_RATES, Baseline
 from benchmarks.timing import interleave, medians, ratio, seconds
+from gevrey_ood.config.compose import Composer
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.models.scalar_predictor import ScalarPredictor
 from gevrey_ood.reporting.spec import LoggerSpec
 from gevrey_ood.reporting.tracking import Tracker, track
 from gevrey_ood.tasks.batches import Batches
+from gevrey_ood.training.feed import Batch
 from gevrey_ood.training.fit import fit
 from gevrey_ood.training.module import TeacherForcing
 from gevrey_ood.training.optimizer import set_learning_rate
 from gevrey_ood.training.process_state import torch_settings
 from gevrey_ood.training.ranks import Rank
 from gevrey_ood.training.supervisor import Saving
-from gevrey_ood.workflow.train import new_module
+from gevrey_ood.workflow.setup import new_module
 
 TARGET = 5e-4
 BUDGETS = (400, 500, 650, 800, 1000, 1300, 1600, 2000, 3000, 6000)
@@ -62,7 +64,7 @@ def bare_loop(plan: Plan, device: torch.device) -> Any:
             for step, batch in enumerate(itertools.chain.from_iterable(tensors)):
                 set_learning_rate(optimizer, plan.optim.factor(step, spec.max_steps))
                 optimizer.zero_grad()
-                module.losses(batch)[0].backward()
+                module.losses(Batch(batch))[0].backward()
                 module.on_before_optimizer_step(optimizer)
                 optimizer.step()
 
@@ -130,12 +132,27 @@ def step_times(plan: Plan, device: torch.device, steps: int, rounds: int) -> dic
     }
 
 
+def objective_times(plan: Plan, device: torch.device, steps: int, rounds: int) -> dict[str, Any]:
+    """A step with each penalty over a step with none, both through Lightning."""
+
+    def timer(objective: str) -> Any:
+        config = Composer.new().compose([*plan.config.overrides, f"objective={objective}"])
+        own = _with(Plan.of(config), steps)
+        return lambda: through_lightning(own, device, Tracker()).state.seconds / steps
+
+    timers = {name: timer(name) for name in ("mse", "curvature", "mixup")}
+    interleave(timers, 1)  # warm up
+    samples = interleave(timers, rounds)
+    ratios = {f"{name}_step": ratio(samples, name, "mse") for name in ("curvature", "mixup")}
+    return ratios | {"objective_details": {"seconds": medians(samples)}}
+
+
 def _flops(plan: Plan) -> int:
     """Of the model's matrix products, forward and backward; the optimiser's do not count."""
     module = new_module(plan)
     batch = torch.zeros(plan.trainer.batch_size, sum(plan.task.shape))
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        module.losses(batch)[0].backward()
+        module.losses(Batch(batch))[0].backward()
     return counter.get_total_flops()
 
 

@@ -5,6 +5,7 @@ defaults:
   - shift: none # each task names its own default
   - task: cot
   - model: gpt2
+  - objective: mse
   - optim: muon
   - trainer: auto
   - logger: wandb
@@ -25,6 +26,7 @@ trainer:
   jobs_per_gpu: 1
   compile: false
   log_every: 100
+  snapshots: 0
   checkpoint_seconds: 5
   stall_seconds: 600
   progress: true

@@ -7,8 +7,10 @@ if TYPE_CHECKING:
     from gevrey_ood.api import evaluate, load_run, make_shift, make_task, plot, train
     from gevrey_ood.tasks import Shift, Task, check_task
     from gevrey_ood.theory import bracket_distance, gevrey_order, gevrey_order_along
+    from gevrey_ood.training.objectives import Objective
 
 __all__ = [
+    "Objective",
     "Shift",
     "Task",
     "bracket_distance",
@@ -27,7 +29,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `gevrey_ood.theory` and `--help` pay for nothing else."""
     if name in __all__:
-        for module in (import_module(f"gevrey_ood.{m}") for m in ("theory", "tasks", "api")):
+        homes = "theory", "tasks", "training.objectives", "api"
+        for module in (import_module(f"gevrey_ood.{home}") for home in homes):
             if hasattr(module, name):
                 return getattr(module, name)
     raise AttributeError(f"module 'gevrey_ood' has no attribute {name!r}")

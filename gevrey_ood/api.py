@@ -27,6 +27,7 @@ from gevrey_ood.runs.run import Run
 from gevrey_ood.runs.sources import all_files
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks import NextStep, Shift, Task, check_task
+from gevrey_ood.workflow import snapshots
 from gevrey_ood.workflow.checks import check, warn
 from gevrey_ood.workflow.edits import edits
 from gevrey_ood.workflow.job import Invocation, Job
@@ -58,13 +59,17 @@ def train(*overrides: str, config_dir: str | Path | None = None, device: str = "
         return load_predictor(plan.run, plan.task, device)
 
 
-def load_run(path: str | Path, device: str = "cpu") -> Predictor:
-    """A finished run as a predictor: (n, D + h - 1) → step h, (n,). `.task` is what it learnt."""
+def load_run(path: str | Path, device: str = "cpu", step: int | None = None) -> Predictor:
+    """A finished run as a predictor: (n, D + h - 1) → step h, (n,). `.task` is what it learnt.
+
+    `step` opens the snapshot that `trainer.snapshots` took at that training step.
+    """
     run = Run.open(path)
     task = stored_task(run)
-    for note in edits(run, task, all_files(task, build(Model, stored_values(run)))):
+    notes = edits(run, task, all_files(task, build(Model, stored_values(run))))
+    for note in notes + ([] if step is None else snapshots.cautions(run)):
         warnings.warn(note, stacklevel=2)
-    return load_predictor(run, task, device)
+    return load_predictor(run, task, device, step)
 
 
 def make_task(name: str, **settings: Any) -> Task:

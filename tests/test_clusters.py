@@ -13,7 +13,7 @@ from gevrey_ood.errors import UserError
 from gevrey_ood.sweeps import slurm
 from gevrey_ood.training.devices import find_devices
 from gevrey_ood.training.ranks import started_as
-from gevrey_ood.workflow.train import new_module
+from gevrey_ood.workflow.setup import new_module
 from tests.helpers import (
     SMALL,
     TINY,

@@ -162,3 +162,17 @@ def test_a_masked_answer_is_no_answer():
 
     with pytest.raises(ValueError, match="masked"):
         go.evaluate(hesitant, go.make_task("mean_square"), n=64)
+
+
+@pytest.mark.parametrize("size", [1, 5, 200])
+def test_a_sample_is_at_no_distance_from_itself(size):
+    x = np.random.default_rng(0).normal(size=(600, size))
+    bracket = go.bracket_distance(x, x[::-1])
+    assert (bracket.lower.value, bracket.upper.value, bracket.detected) == (0, 0, False)
+
+
+@pytest.mark.parametrize("function", [np.arccos, lambda t: np.sqrt(1 - t * t), np.exp])
+def test_a_function_is_read_on_its_interval_alone(function):
+    seen = []
+    go.gevrey_order(lambda t: seen.append(np.abs(t).max()) or function(t))
+    assert max(seen) == 1

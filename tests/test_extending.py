@@ -8,7 +8,7 @@ import gevrey_ood
 from gevrey_ood.config.compose import Composer
 from gevrey_ood.config.overrides import GROUPS
 from gevrey_ood.settings import flatten
-from tests.helpers import ROOT, SMALL, all_runs, table
+from tests.helpers import ROOT, SMALL, all_runs, finish, output, start, table
 
 DOCS = ROOT / "docs"
 
@@ -29,7 +29,9 @@ def test_the_example_task_gets_everything_with_no_edit_to_the_package(cli):
     with Path("mine/regression.py").open("a") as file:
         file.write("# an edit\n")
     for command in (["train", *common], evaluate):
-        assert "regression.py has changed" in cli(*command).err
+        assert "regression.py has changed since this process" in cli(*command, status=1).err
+        assert finish(start(*command)) == 0
+    assert output().count("regression.py has changed since runs/") == 2
 
 
 @pytest.mark.parametrize(

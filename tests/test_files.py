@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import gevrey_ood as go
 from gevrey_ood import make_task
 from gevrey_ood.datafiles.formats import MAX_BYTES
 from gevrey_ood.errors import UserError
@@ -245,3 +246,25 @@ def test_repeated_prompts_stay_on_one_side_of_the_split():
     task = make_task("file", path="twice.npy", n_steps=1)
     parts = [set(task.table.rows[rows, 0]) for rows in task.parts.values()]
     assert sum(map(len, parts)) == len(set.union(*parts)) == 100
+
+
+@pytest.mark.parametrize("header", ["a,b,y,id", "a,ID,b,y", "sample_id,a,b,y"])
+def test_a_column_of_ids_is_never_taken_for_data(header):
+    names = header.split(",")
+    rows = [[str(7 * i % 30) if "id" in n.lower() else f"{i}.5" for n in names] for i in range(30)]
+    Path("ids.csv").write_text("\n".join(map(",".join, [names, *rows])))
+    with pytest.raises(ValueError, match=r"may be a label; list the columns in task\.columns"):
+        _ = go.make_task("file", path="ids.csv", n_steps=1).shape
+    assert go.make_task("file", path="ids.csv", n_steps=1, columns=["a", "b", "y"]).shape == (2, 1)
+
+
+def test_names_decide_in_any_case_and_with_an_underscore():
+    numbers = np.random.default_rng(0).random((30, 3))
+    for name, header in (("t", "a,b,y"), ("s", "Y,A,B"), ("u", "step_1,x_2,x_1")):
+        np.savetxt(f"{name}.csv", numbers, delimiter=",", header=header, comments="")
+    task = go.make_task("file", path="t.csv", n_steps=1)
+    with pytest.raises(ValueError, match=r"shift\.columns"):
+        go.make_shift("file", path="s.csv").check(task)
+    assert np.array_equal(go.make_shift("file", path="u.csv").rows(task), numbers[:, ::-1])
+    pd.DataFrame(numbers, columns=["a", "b", "y"]).set_index("a").to_parquet("p.parquet")
+    assert np.array_equal(go.make_shift("file", path="p.parquet").rows(task), numbers)

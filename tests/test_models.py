@@ -8,7 +8,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 from gevrey_ood import load_run
 from gevrey_ood.models.scalar_predictor import ScalarPredictor
 from gevrey_ood.training.optimizer import make_optimizer
-from gevrey_ood.workflow.train import new_module
+from gevrey_ood.workflow.setup import new_module
 from tests.helpers import SMALL, TINY, only_run, plan_of, table
 
 BACKBONES = [["model=gpt2"], ["model=llama"], ["model=moe"], ["model.backbone=gpt_neox"]]

@@ -1,7 +1,9 @@
 """A row belongs to the weights, the code and the settings that gave it."""
 
+import importlib
 import json
 import shutil
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -273,3 +275,43 @@ def test_a_plot_has_a_line_for_each_model_and_averages_only_seeds():
     c, losses_c = rows(lambda seen: seen[:, 0], [2, 4])
     assert sorted(lines(a, c)) == sorted([losses_a, losses_c])
     assert len(lines(a, rows(at(0.0), [1, 3], seed=1)[0])) == 1
+
+
+READS = """
+import numpy as np
+from gevrey_ood.models import Model
+
+class Reads(Model):
+    path: str
+
+    def load(self, folder, shape, device):
+        return lambda seen: 1 * np.loadtxt(self.path) * seen[:, -1]
+"""
+
+
+def reader(module):
+    write(f"mine/{module}.py", READS)
+    write("mine/model/reads.yaml", f"{{_target_: {module}.Reads, name: reads, path: w.txt}}")
+    write("w.txt", "1")
+    return ["model=reads", *(o for o in SMALL if o.startswith(("eval", "logger"))), "shift=none"]
+
+
+def test_a_change_to_the_file_that_a_model_reads_is_measured_again():
+    overrides, losses = reader("reads_a_file"), []
+    for factor in ("1", "30"):
+        write("w.txt", factor)
+        run = go.train(*overrides, config_dir="mine").path
+        losses.append(table(run, predictor="model")["mse"].min())
+    assert losses[1] > 100 * losses[0]
+
+
+def test_a_notebook_does_not_store_its_old_code_as_the_new():
+    overrides = reader("edited_in_a_notebook")
+    before = files(go.train(*overrides, config_dir="mine").path)
+    write("mine/edited_in_a_notebook.py", READS.replace("1 *", "30 *"))
+    with pytest.raises(ValueError, match="restart Python"):
+        go.train(*overrides, config_dir="mine")
+    assert files(only_run()) == before
+    importlib.reload(sys.modules["edited_in_a_notebook"])
+    go.train(*overrides, config_dir="mine")
+    assert table(only_run(), predictor="model")["mse"].min() > 100

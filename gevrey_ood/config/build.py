@@ -1,4 +1,4 @@
-"""Tasks, shifts and models from their groups."""
+"""Tasks, shifts, models and objectives from their groups."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -8,12 +8,13 @@ from gevrey_ood.models import Decoder, Model
 from gevrey_ood.targets import find_class
 from gevrey_ood.tasks import Shift, Task
 from gevrey_ood.tasks.keys import SHARED_KEYS
+from gevrey_ood.training.objectives import Objective
 
-Built = TypeVar("Built", Task, Shift, Model)
+Built = TypeVar("Built", Task, Shift, Model, Objective)
 
 
 def build(kind: type[Built], values: Mapping[str, Any]) -> Built:
-    """The task, the shift or the model of a whole configuration."""
+    """The task, the shift, the model or the objective of a whole configuration."""
     group = kind.__name__.lower()
     cls = class_of(kind, values)
     shared = {key: values[key] for key in shared_keys(cls, values[group]) if key in values}
@@ -37,6 +38,8 @@ def class_of(kind: type[Built], values: Mapping[str, Any]) -> type[Built]:
 
 def shared_keys(cls: type[Built], settings: Mapping[str, Any]) -> list[str]:
     """The top-level keys that `cls` takes, beside its group's `settings`."""
+    if issubclass(cls, Objective):  # a field that is called `beta` must not get the shift's
+        return []
     return [key for key in SHARED_KEYS if key in cls.model_fields and key not in settings]
 
 

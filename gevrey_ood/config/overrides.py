@@ -10,7 +10,7 @@ from hydra.errors import HydraException
 
 from gevrey_ood.errors import UserError
 
-GROUPS = ("task", "shift", "model", "optim", "trainer", "logger", "callbacks")
+GROUPS = ("task", "shift", "model", "objective", "optim", "trainer", "logger", "callbacks")
 MAX_COMBINATIONS = 2000
 TEXT_KEYS = {"out", "run", "name", "path", "task.path", "shift.path", "model.pretrained"}
 

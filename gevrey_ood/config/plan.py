@@ -17,12 +17,14 @@ from gevrey_ood.evaluation.code import shift_code, task_code, task_data
 from gevrey_ood.evaluation.spec import EvalSpec
 from gevrey_ood.models import Model, TrainableModel
 from gevrey_ood.reporting.spec import LoggerSpec
+from gevrey_ood.runs.files import checksum
 from gevrey_ood.runs.run import Run
 from gevrey_ood.runs.sources import all_files, is_ours
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks import Array, NoShift, Shift, Task, check_task
 from gevrey_ood.tasks.batches import far_centre
 from gevrey_ood.tasks.keys import SEEDS, SHARED_KEYS, Seed, ShiftSizes
+from gevrey_ood.training.objectives import Objective
 from gevrey_ood.training.spec import (
     HASHED,
     Arguments,
@@ -79,7 +81,14 @@ class Plan:
         )
         for shift in plan.shifts:
             shift.check(plan.task)
+        if plan.trains and not plan.evaluates_only:
+            plan.objective.check(plan.trainer.batch_size)
         return plan
+
+    @cached_property
+    def objective(self) -> Objective:
+        """Built on first use, so that a run can be evaluated without its objective's code."""
+        return build(Objective, self.config.values)
 
     @cached_property
     def shifts(self) -> list[Shift]:
@@ -89,6 +98,8 @@ class Plan:
     @cached_property
     def identity(self) -> dict[str, Any]:
         """What determines the weights, and nothing else."""
+        if self.evaluates_only:
+            return self.run.meta["identity"]
         untrained = {
             "task": self.task.identity(),
             "model": self.model.identity(),
@@ -97,6 +108,7 @@ class Plan:
         if not self.trains:
             return untrained
         return untrained | {
+            "objective": self.objective.identity(),
             "optim": self.optim.identity(),
             "trainer": self.trainer.identity(),
             "callbacks": callbacks_identity(self.callbacks, self.trainer),
@@ -142,8 +154,9 @@ class Plan:
     @cached_property
     def code(self) -> dict[str, Any]:
         """The user's code that training runs, as it was when this was first asked for."""
-        additions = [*self.callbacks.values(), *filter(None, [self.optim.optimizer])]
-        files = all_files(self.task, self.model, targets=[a["_target_"] for a in additions])
+        additions = *self.callbacks.values(), self.optim.optimizer, self.config.values["objective"]
+        targets = [str(given["_target_"]) for given in additions if given and "_target_" in given]
+        files = all_files(self.task, self.model, targets=targets)
         return {"files": files, "data": task_data(self.task)}
 
     def note_code(self, shifts: Iterable[Shift]) -> None:
@@ -163,7 +176,9 @@ class Plan:
 
     @cached_property
     def _task_code(self) -> str:
-        return task_code(self.task, self.model)
+        code = task_code(self.task, self.model)
+        read = [] if self.trains else [checksum(path) for path in self.model.files()]
+        return digest([code, read]) if read else code
 
     @property
     def out(self) -> Path:
@@ -202,7 +217,8 @@ class Plan:
         for group, item in (("model", self.model), ("optim", self.optim)):
             unused |= {f"{group}.{key}": by for key, by in item.unused().items()}
         if not self.trains:
-            training = ("optim", "callbacks", *(f"trainer.{key}" for key in (*HASHED, "options")))
+            of_trainer = (f"trainer.{key}" for key in (*HASHED, "options", "snapshots"))
+            training = ("objective", "optim", "callbacks", *of_trainer)
             given = [key for key in self.config.given if key.startswith(training)]
             unused |= dict.fromkeys(given, "a model that is not trained")
         return unused

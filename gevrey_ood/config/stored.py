@@ -21,7 +21,7 @@ from gevrey_ood.tasks import Shift, Task
 from gevrey_ood.tasks.keys import SHARED_KEYS
 from gevrey_ood.training.spec import HASHED
 
-FIXED_GROUPS = ("task", "model", "optim", "callbacks")
+FIXED_GROUPS = ("task", "model", "objective", "optim", "callbacks")
 """`evaluate` cannot change these."""
 REPLACED_GROUPS = ("shift", "logger")
 """Choosing one of these replaces what was stored."""
@@ -80,8 +80,9 @@ def offer(stored: dict[str, Any], chosen: Sequence[str]) -> None:
 
 def without_fixed_groups(run: Run, overrides: Sequence[str]) -> list[str]:
     """`task=cot` says nothing new of a cot run, and any other task is refused."""
+    choices = {"callbacks": "none", "objective": "mse"} | run.meta["choices"]
     for override in overrides:
-        group, stored = key_of(override), run.meta["choices"].get(key_of(override), "none")
+        group, stored = key_of(override), choices.get(key_of(override))
         if group in FIXED_GROUPS and override != f"{group}={stored}":
             raise _fixed(override, stored)
     return [override for override in overrides if key_of(override) not in FIXED_GROUPS]

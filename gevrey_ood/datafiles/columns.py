@@ -8,7 +8,8 @@ from gevrey_ood.theory.arrays import Array
 
 VALUE = re.compile(r"[-+]?([.,]?\d\S*|nan|inf(inity)?)|n/?a|null|none|#[a-z/0]+[!?]", re.I)
 INDEX_NAME = re.compile(r"|unnamed: [\d.]+|level_\d|index|idx|id|row|#|no\.?", re.I)
-OUR_NAME = re.compile(r"(x|step)(\d+)", re.I)
+ID_NAME = re.compile(r"(.+[_ ])?(id|idx|index)", re.I)
+OUR_NAME = re.compile(r"(x|step)[_ ]?(\d+)", re.I)
 Cells = list[str]
 
 
@@ -51,6 +52,9 @@ def choose(names: Cells, head: list[Cells], hints: Hints) -> tuple[list[int], Ce
         raise LineError(None, f"the names leave the chain in doubt; list its columns in {key}")
     for i in set(text) & set(kept):
         raise LineError(None, f"column {names[i]} holds no number; choose the columns with {key}")
+    for i in kept[hints.index is False :] if names else ():
+        if ID_NAME.fullmatch(names[i]) and not _has_fractions(head[i]):
+            raise LineError(None, f"column {names[i]} may be a label; list the columns in {key}")
     aside = [(names and names[i]) or str(i + 1) for i in range(len(head)) if i not in kept]
     note = f"left out, as an index or a label: column {', '.join(aside)}; {key} chooses others"
     return kept, [note] if aside else [], len(steps) or None
@@ -65,7 +69,11 @@ def _in_order(ours: dict[int, re.Match[str]], kind: str, key: str) -> list[int]:
 
 def _find(name: str, names: Cells, key: str) -> int:
     if names.count(name) != 1:
-        have = f"its columns: {', '.join(names)[:300]}" if names else "it has no header"
+        have = (
+            f"its columns: {', '.join(names)[:300]}"
+            if names
+            else "it has no header, unless `header=true`"
+        )
         raise LineError(None, f"{key} names {name}, which it has {names.count(name)} times; {have}")
     return names.index(name)
 
@@ -74,7 +82,7 @@ def _count_indexes(names: Cells, head: list[Cells], hints: Hints) -> int:
     """A table that was saved twice has two. An index holds no fraction."""
     count, first = int(bool(hints.index)), [cell.removesuffix(".0") for cell in head[0]]
     while hints.index is not False and names[count:-1] and INDEX_NAME.fullmatch(names[count]):
-        if any(re.fullmatch(r"-?\d*[.,]\d*[1-9].*", cell) for cell in head[count]):
+        if _has_fractions(head[count]):
             break
         count += 1
     counts = len(first) > 2 and first in ([str(i + b) for i in range(len(first))] for b in (0, 1))
@@ -82,3 +90,7 @@ def _count_indexes(names: Cells, head: list[Cells], hints: Hints) -> int:
         key = f"{hints.group}.index"
         raise LineError(None, f"the first column may be an index or data; set {key}=true or false")
     return count
+
+
+def _has_fractions(cells: Cells) -> bool:
+    return any(re.fullmatch(r"-?\d*[.,]\d*[1-9].*", cell) for cell in cells)

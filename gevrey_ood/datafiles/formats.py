@@ -59,7 +59,9 @@ def _read(path: Path, suffix: str, hints: Hints) -> Table:
     import pandas as pd
 
     if suffix == ".parquet":
-        return _from_arrays({str(k): v.to_numpy() for k, v in pd.read_parquet(path).items()}, hints)
+        frame = pd.read_parquet(path)
+        frame = frame.reset_index() if any(frame.index.names) else frame  # as its CSV would be
+        return _from_arrays({str(k): v.to_numpy() for k, v in frame.items()}, hints)
     if suffix not in (".npz", ".xlsx"):
         raise LineError(None, f"unknown format; allowed: {FORMATS}")
     with ZipFile(path) as archive:

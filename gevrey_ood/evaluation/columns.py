@@ -65,6 +65,7 @@ TABLES: dict[str, list[Column]] = {
         Column("shift_detected", type="boolean"),
     ],
     "by_demo": [*_ORIGIN, *_SHIFT, *_counts("demos"), *_LOSS, *_MADE_WITH],
+    "trajectory": [*_ORIGIN, *_counts("train_step"), *_SHIFT, *_LOSS, *_MADE_WITH],
     "smoothness": [
         *_ORIGIN,
         *_SHIFT,
@@ -76,6 +77,7 @@ TABLES: dict[str, list[Column]] = {
         *_counts("segments"),
         *_with_errors("other", "share_not_gevrey", "share_not_shown"),
         *_MADE_WITH,
+        *_with_errors("other", "curvature"),
     ],
 }
 
@@ -83,6 +85,7 @@ _RESULT_KEY = ["run", "shift_id", "predictor", "mode", "step", "n"]
 KEYS = {
     "results": _RESULT_KEY,
     "by_demo": [*_RESULT_KEY, "demos"],
+    "trajectory": [*_RESULT_KEY, "train_step"],
     "smoothness": ["run", "shift_id", "step"],
 }
 """A table has one row for each key. A file must have these columns; it may lack any other."""

@@ -1,10 +1,13 @@
 """The smoothness of a trained model's autoregressive steps."""
 
+import logging
 import math
 
 import pandas as pd
 
+from gevrey_ood.errors import one_line
 from gevrey_ood.evaluation import tables
+from gevrey_ood.evaluation.curvature import measure_curvature
 from gevrey_ood.evaluation.losses import Row
 from gevrey_ood.evaluation.pairs import Pairs
 from gevrey_ood.evaluation.results import describe
@@ -14,6 +17,7 @@ from gevrey_ood.tasks import NoShift, Shift, Task
 from gevrey_ood.tasks.streams import Stream, generator
 from gevrey_ood.theory import Fit, Smoothness, gevrey_order_along
 
+log = logging.getLogger(__name__)
 QUICKLY = 33  # coefficients
 
 
@@ -34,8 +38,17 @@ def measure_smoothness(
     common = (model.origin or {}) | describe(task, shift)
     common |= {"predicted_verdict": verdict, "predicted_order": order}
     common["eval_id"] = spec.smoothness_id(task, shift)
-    rows = [common | {"step": h} | _row(step) for h, step in enumerate(steps, 1)]
+    bends = _curvature(model, task)
+    rows = [common | {"step": h + 1} | _row(step) | bends[h] for h, step in enumerate(steps)]
     return tables.frame("smoothness", rows), steps
+
+
+def _curvature(model: Predictor, task: Task) -> list[Row]:
+    try:
+        return measure_curvature(model, task)
+    except ValueError as error:  # a function need not be defined outside the training support
+        log.warning("curvature stays empty: outside the training support, %s", one_line(error))
+        return [{}] * task.shape[1]
 
 
 def _row(step: Smoothness) -> Row:

@@ -1,5 +1,6 @@
 """What a model is: settings that name it, and a way to get a predictor from its run's folder."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -35,6 +36,15 @@ class Model(Settings, ABC):
         """The values that determine the model."""
         own = f"{type(self).__module__}.{type(self).__qualname__}"
         return {"class": own, "version": self.version, **self.model_dump(exclude={"name"})}
+
+    def files(self) -> list[Path]:
+        """The files outside its run that it reads. If one changes, its rows are measured again.
+
+        By default, those that its settings name.
+        """
+        values = self.model_dump(exclude={"name"}).values()
+        # Path.is_file would fail on a long text.
+        return [Path(v) for v in values if isinstance(v, str) and os.path.isfile(v)]  # noqa: PTH113
 
     def unused(self) -> dict[str, str]:
         """{field: who ignores it}, for the fields that have no effect on this model."""

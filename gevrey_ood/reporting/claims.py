@@ -92,6 +92,8 @@ def _side(
     for end, column in (("value", quantity.column), ("low", quantity.lower or quantity.column)):
         value = rows[column] if column else pd.Series(quantity.value, rows.index, float)
         se = rows.get(f"{column}_se", 0.0)
+        if quantity is claim.right:
+            value, se = claim.times * value, claim.times * se
         if _logarithmic(claim):
             value = value.clip(lower=1e-300)
             value, se = np.log(value), se / value
@@ -201,7 +203,7 @@ def _evidence(claim: ClaimSpec, cells: list[Cell], passed: list[Cell], failed: l
     if claim.rule == "increasing":
         size = f"the loss changes by a factor of {math.exp(-worst.mean):.3g} a grid point"
     elif _logarithmic(claim):
-        size = f"ratio {math.exp(worst.mean):.3g}"
+        size = f"ratio {claim.times * math.exp(worst.mean):.3g}"
     else:
         assert claim.right is not None
         end, gap = (
@@ -210,7 +212,8 @@ def _evidence(claim: ClaimSpec, cells: list[Cell], passed: list[Cell], failed: l
             else (claim.left.column, worst.mean)
         )
         gap = gap if abs(gap) > ROUNDING else 0
-        size = f"{end} minus {claim.right.column or claim.right.value} is {gap:.3g}"
+        times = f"{claim.times:g} × " * (claim.times != 1)
+        size = f"{end} minus {times}{claim.right.column or claim.right.value} is {gap:.3g}"
     seeds = "" if claim.each else f" Seeds: {min(cell.df for cell in cells) + 1:g}."
     return (
         f"{len(passed)} of {len(cells)} {unit} pass; contradictions: {len(failed)}. "

@@ -17,12 +17,17 @@ def smoothness_table(rows: pd.DataFrame) -> TextTable:
         ["task", "series", "variant", "step"], sort=False
     ):
         verdicts = ", ".join(f"{v} ({n})" for v, n in part["verdict"].value_counts().items())
-        fits = part["raw_median"].dropna()
-        order = f"{fits.median():.2f} ({fits.min():.2f} to {fits.max():.2f})" if len(fits) else ""
+        sizes = _spread(part["raw_median"], ".2f"), _spread(part["curvature"], "#.2g")
         predicted = part["predicted_verdict"].fillna("").iloc[0]
-        lines.append([f"{task} {series}".strip(), str(step), predicted, verdicts, order])
+        lines.append([f"{task} {series}".strip(), str(step), predicted, verdicts, *sizes])
     header = ["setting", "step", "predicted", "measured (seeds)", "fitted order: median (range)"]
-    return TextTable("Smoothness", header, lines)
+    return TextTable("Smoothness", [*header, "curvature: median (range)"], lines)
+
+
+def _spread(values: pd.Series, form: str) -> str:
+    if values.isna().all():
+        return ""
+    return f"{values.median():{form}} ({values.min():{form}} to {values.max():{form}})"
 
 
 def render(

@@ -1,6 +1,7 @@
 """The figures of a single run."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ from gevrey_ood.theory import Smoothness
 
 DISTANCE_LABEL = "measured Wasserstein-1 distance (upper end)"
 MOST_DEMO_LINES = 5
+MOST_NAMED = 19
+"""A legend of more shifts would crowd out the panels. The colours run in order."""
 
 
 def shift_figure(rows: pd.DataFrame, shift: str, key: str | None) -> Figure:
@@ -54,6 +57,27 @@ def demos_figure(rows: pd.DataFrame) -> Figure:
                 )
                 label = "in distribution" if name == "none" else style.literal(name)
                 panel.plot(line["demos"], line["mse"], color=colour, marker=".", label=label)
+    return figure
+
+
+def trajectory_figure(rows: pd.DataFrame, of_a_repeat: bool = False) -> Figure:
+    """Autoregressive loss against the training step, in distribution and under each shift."""
+    rows = rows[rows["mode"] == "autoregressive"].sort_values("train_step")
+    ids = under_shift(rows).sort_values(["shift_type", "shift_value"])["shift_id"].unique()
+    shades = colormaps["viridis"](np.linspace(0, 0.92, len(ids)))
+    looks: dict[str, Any] = {"none": {"color": "black", "zorder": 3, "label": "in distribution"}}
+    named = ids[np.linspace(0, len(ids) - 1, min(len(ids), MOST_NAMED)).round().astype(int)]
+    for name, shade in zip(ids, shades, strict=True):
+        looks[name] = {"color": shade, "label": style.literal(name) if name in named else None}
+    title = f"{rows['task'].iloc[0]}: autoregressive loss during training"
+    title += "\nOf a repeat that ended with other weights than the stored run." * of_a_repeat
+    steps = sorted(rows["step"].unique())
+    with style.panels(steps, title, "training step", "mean squared error") as (figure, axes):
+        for step, panel in axes.items():
+            panel.set_xscale("log")
+            for name, look in looks.items():
+                line = rows[(rows["step"] == step) & (rows["shift_id"] == name)]
+                panel.plot(line["train_step"], line["mse"], marker=".", **look)
     return figure
 
 

@@ -40,15 +40,21 @@ class LoggerSpec(Settings):
 
 
 class FigureSpec(Settings):
-    """Loss against the size of a shift, for the rows in `where`."""
+    """Loss against the size of a shift, or something of each model's, for the rows in `where`."""
 
     name: str = Field(pattern=r"^\w[\w-]*$")
     title: str
     xlabel: str
     where: Where
-    x: Literal["shift_value", "shift_size", "w1_upper"] = "shift_value"
+    x: Literal["shift_value", "shift_size", "w1_upper", "curvature", "order", "series"] = (
+        "shift_value"
+    )
     steps: list[int] | None = None
     modes: list[Mode] = ["teacher_forced", "autoregressive"]
+
+    @property
+    def of_models(self) -> bool:
+        return self.x in ("curvature", "order", "series")
 
 
 class Quantity(Settings):
@@ -89,9 +95,13 @@ class ClaimSpec(Settings):
     each: bool = False
     """Test every row on its own sampling error, and not the mean over seeds."""
     factor: float = Field(default=1.5, gt=1)
+    times: float = Field(default=1, gt=0)
+    """What the right side is multiplied by."""
 
     @model_validator(mode="after")
     def _has_sides(self) -> Self:
         if (self.right is None) != (self.rule == "increasing") or self.left.column is None:
             raise ValueError("`left` needs a column; `right` goes with equal and below alone")
+        if self.right is None and self.times != 1:
+            raise ValueError("`times` multiplies `right`, so it goes with equal and below alone")
         return self

@@ -43,17 +43,18 @@ def literal(text: object) -> str:
 
 @contextmanager
 def panels(
-    steps: Sequence[int], title: str, xlabel: str, ylabel: str, sharey: bool = True
-) -> Iterator[tuple[Figure, dict[int, Axes]]]:
-    """A figure with a log-scale panel for each step, and one legend below them."""
+    steps: Sequence[Any], title: str, xlabel: str, ylabel: str, sharey: bool = True
+) -> Iterator[tuple[Figure, dict[Any, Axes]]]:
+    """A figure with a log-scale panel for each step, or each text, and one legend below them."""
     with matplotlib.style.context(["default", _RC]):
         columns, rows = min(len(steps), COLUMNS), -(-len(steps) // COLUMNS)
         figure = Figure((max(5.6, 3.5 * columns), 1.2 + 2.7 * rows), layout="constrained")
-        axes: dict[int, Axes] = {}
+        axes: dict[Any, Axes] = {}
         for i, step in enumerate(steps):
             shared = axes[steps[0]] if i and sharey else None
             axes[step] = figure.add_subplot(rows, columns, i + 1, sharey=shared)
-            axes[step].set(title=f"step {step}", xlabel=literal(xlabel), yscale="log")
+            heading = literal(step) if isinstance(step, str) else f"step {step}"
+            axes[step].set(title=heading, xlabel=literal(xlabel), yscale="log")
             axes[step].set_ylabel("" if i % columns else ylabel)
             axes[step].yaxis.set_minor_locator(NullLocator())
         yield figure, axes
@@ -62,6 +63,7 @@ def panels(
             handles, labels = panel.get_legend_handles_labels()
             entries |= dict(zip(labels, handles, strict=True))
         width = 3 if max(map(len, entries), default=0) < 14 * max(columns, 1.5) + 6 else 2
+        width += len(entries) > 9 and columns > 1 and max(map(len, entries)) < 22
         figure.legend(entries.values(), list(entries), loc="outside lower center", ncols=width)
         figure.suptitle(literal(title), fontsize=10)
 

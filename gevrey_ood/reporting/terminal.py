@@ -81,4 +81,5 @@ def smoothness_line(rows: pd.DataFrame) -> str:
         + (f" (order {row.order:.2f})" if row.verdict == "gevrey" else "")
         for row in rows.itertuples()
     ]
-    return f"Smoothness: {', '.join(found)}."
+    bends = ", ".join(f"{value:.2g}" for value in rows["curvature"].dropna())
+    return f"Smoothness: {', '.join(found)}." + f" Curvature by step: {bends}." * bool(bends)

@@ -64,8 +64,16 @@ def _metrics(prefix: str, rows: pd.DataFrame) -> dict[str, float]:
         f"{prefix}/{row['mode']}/step{row['step']}/{column.name}": row[column.name]
         for row in rows.to_dict("records")
         for column in of_kind("loss", "bound")
-        if pd.notna(row[column.name])
+        if pd.notna(row.get(column.name))
     }
+
+
+def _snapshots(tables: Mapping[str, pd.DataFrame]) -> Iterator[tuple[int, dict[str, float]]]:
+    """(training step, each shift's losses there) of one run. A sweep's runs log their own."""
+    if "trajectory" in tables and "series" not in tables["trajectory"]:
+        for step, rows in tables["trajectory"].groupby("train_step"):
+            each = (_metrics(f"trajectory/{name}", part) for name, part in rows.groupby("shift_id"))
+            yield int(step), {key: value for metrics in each for key, value in metrics.items()}
 
 
 class WandbTracker(Tracker):
@@ -91,6 +99,8 @@ class WandbTracker(Tracker):
 
     def results(self, tables: Mapping[str, pd.DataFrame]) -> None:
         self._curves(tables["results"])
+        for step, metrics in _snapshots(tables):
+            self._along("trajectory/train_step", metrics | {"trajectory/train_step": step})
         for name, rows in tables.items():
             self._table(name, rows)
 
@@ -155,10 +165,12 @@ class LightningTracker(Tracker):
         self.logger.log_metrics(metrics, int(row["step"]))
 
     def results(self, tables: Mapping[str, pd.DataFrame]) -> None:
-        """One record, at step 0 of an axis of its own."""
+        """One record, at step 0 of an axis of its own, and one at each snapshot's step."""
         points = _points(tables["results"])
         metrics = {k: v for names, rows in points for k, v in _metrics(names[-1], rows).items()}
         self.logger.log_metrics(metrics, 0)
+        for step, metrics in _snapshots(tables):
+            self.logger.log_metrics(metrics, step)
 
 
 def make_logger(spec: LoggerSpec, folder: Path) -> Any:

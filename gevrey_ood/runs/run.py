@@ -4,11 +4,12 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gevrey_ood.errors import Damaged, UserError
 from gevrey_ood.runs.files import checksum, read_json, write_json
 from gevrey_ood.runs.lock import locked
+from gevrey_ood.runs.snapshots import Snapshots
 from gevrey_ood.settings import digest
 
 FORMAT = 2
@@ -21,6 +22,13 @@ REQUIRED = {
 }
 
 
+class Workspace(NamedTuple):
+    """Where a training keeps what it has done so far."""
+
+    checkpoint: Path
+    snapshots: Snapshots
+
+
 class Run:
     """`<out>/<task>-<hash>/`. Anyone may read it; writing needs `with run.lock()`."""
 
@@ -28,7 +36,7 @@ class Run:
         self.path = path
         self.config = path / "config.yaml"
         self.checkpoint = path / "last.ckpt"
-        self.retrain_checkpoint = path / "retrain.ckpt"
+        self.snapshots = Snapshots(path / "snapshots")
         self.history = path / "train.csv"
         self.adaptive_shifts = path / "shifts"
         self.outdated_figures = path / ".redraw"
@@ -116,6 +124,20 @@ class Run:
         """The user's config folders at the time of training, if they are still there."""
         return [folder for folder in self.meta["folders"] if Path(folder).is_dir()]
 
+    def workspace(self, beside: str | None = None) -> Workspace:
+        """The run's own, or one under the name `beside` that leaves the run's own as it is."""
+        if beside is None:
+            return Workspace(self.checkpoint, self.snapshots)
+        return Workspace(self.path / f"{beside}.ckpt", Snapshots(self.path / f"{beside}.snapshots"))
+
+    @property
+    def snapshots_differ(self) -> bool:
+        """Whether they are of a repeat of the training, which ended with other weights."""
+        if not (steps := self.snapshots.steps) or steps[-1] < self.meta["step"]:
+            return False
+        last = self.snapshots.files(steps[-1])
+        return any(last.get(name) != checksum(self.path / name) for name in self.model_files)
+
     def table(self, name: str) -> Path:
         return self.path / f"{name}.csv"
 
@@ -125,9 +147,9 @@ class Run:
 
     def forget_evaluations(self) -> None:
         """Remove what was measured on weights that are about to be replaced."""
-        for name in ("results", "by_demo", "smoothness"):
+        for name in ("results", "by_demo", "smoothness", "trajectory"):
             self.table(name).unlink(missing_ok=True)
-        for pattern in ("loss_vs_*", "coefficient_decay.*"):
+        for pattern in ("loss_vs_*", "coefficient_decay.*", "trajectory.p*"):
             for path in self.path.glob(pattern):
                 path.unlink()
         for folder in (self.adaptive_shifts, self.path / "other"):

@@ -4,6 +4,7 @@ import ast
 import hashlib
 import inspect
 import site
+import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -17,6 +18,8 @@ Hashes = dict[str, str]
 """{file name: hash of its content}."""
 
 _LIBRARIES = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+_IMPORTED: dict[Path, tuple[object, bytes]] = {}
+"""For each file: the spec of the module that runs it here, if any yet, and the text it runs."""
 
 
 def is_ours(cls: type) -> bool:
@@ -29,7 +32,7 @@ def own_files(*objects: object) -> Hashes:
     for cls in (type(item) for item in objects if not is_ours(type(item))):
         try:
             path = Path(inspect.getfile(cls)).resolve()
-            hashes[path.name] = _hash(path.read_bytes())
+            hashes[path.name] = _hash(_running_source(cls.__module__, path))
         except (TypeError, OSError):  # defined in a notebook
             continue
     return hashes
@@ -50,10 +53,33 @@ def all_files(*objects: object, targets: Iterable[str] = ()) -> Hashes:
             if path not in seen:
                 seen.add(path)
                 inside = path.name == "__init__.py"
-                source, package = path.read_bytes(), name if inside else name.rpartition(".")[0]
+                source = _running_source(name, path)
+                package = name if inside else name.rpartition(".")[0]
                 hashes["/".join(filter(None, [*package.split("."), path.name]))] = _hash(source)
                 todo += _imports(source, package) if path.suffix == ".py" else ()
     return hashes
+
+
+def _running_source(module: str, path: Path) -> bytes:
+    """An edit reaches a module that is imported already only when that is reloaded."""
+    path, spec = path.resolve(), getattr(sys.modules.get(module), "__spec__", None)
+    before, source = _IMPORTED.get(path, (None, b""))
+    if spec is None or path not in _IMPORTED or not (before is None or before is spec):
+        source = path.read_bytes()
+    _IMPORTED[path] = spec, source
+    return source
+
+
+def edited_since_import(hashes: Hashes) -> list[Path]:
+    """The files among `hashes` whose old text this process still runs."""
+    return [
+        path
+        for path, (spec, source) in _IMPORTED.items()
+        if spec
+        and _hash(source) in hashes.values()
+        and path.exists()
+        and path.read_bytes() != source
+    ]
 
 
 def _hash(source: bytes) -> str:

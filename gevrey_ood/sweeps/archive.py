@@ -12,8 +12,12 @@ from gevrey_ood.evaluation.columns import KEYS
 from gevrey_ood.runs.files import read_json
 
 log = logging.getLogger(__name__)
-FILES = ("report.html", "table.tex", "claims.csv", "results.csv", "smoothness.csv", "manifest.json")
-VALUES = {"results": ["mse", "w1_upper", "bound_repaired"], "smoothness": ["verdict", "order"]}
+VALUES = {
+    "results": ["mse", "w1_upper", "bound_repaired"],
+    "smoothness": ["verdict", "order"],
+    "trajectory": ["mse"],
+}
+FILES = ("report.html", "table.tex", "claims.csv", "manifest.json", *(f"{n}.csv" for n in VALUES))
 
 
 def keep_earlier_report(

@@ -23,6 +23,8 @@ NO_EFFECT_ON_ROWS = re.compile(
     r"out|retrain|logger.*|eval\.(figures|again|tokens_a_pass)|hydra\..*"
     rf"|trainer(?!\.({'|'.join(HASHED)}|options.*)$)(\..*)?"
 )
+VARYING_GROUPS = ("task.", "shift.", "objective.")
+"""Each of their options has keys of its own."""
 
 
 class Experiment(Settings):
@@ -38,6 +40,12 @@ class Experiment(Settings):
         if len({figure.name.lower() for figure in figures}) < len(figures):
             raise ValueError("two figures have one `name`, so one would overwrite the other")
         return figures
+
+    def named_columns(self) -> set[str]:
+        """The columns that its figures and claims select or group rows by."""
+        sides = [side for claim in self.claims for side in (claim.left, claim.right) if side]
+        selections = [item.where for items in (self.figures, self.claims, sides) for item in items]
+        return set().union(*selections, *(claim.by for claim in self.claims))
 
 
 class SweepSpec(Settings):
@@ -68,7 +76,7 @@ def plan_sweep(composer: Composer, overrides: Sequence[str]) -> Sweep:
     spec = SweepSpec.parse({key: values[key] for key in SweepSpec.model_fields if key in values})
     plans = _plans(replace(composer, always=[*composer.always, *own]), spec, grid)
     points = [Point(plan, shift) for plan in plans for shift in _shifts(plan)]
-    lines = LineNames(points)
+    lines = LineNames(points, spec.experiment.named_columns())
     changes = [o for o in grid if not NO_EFFECT_ON_ROWS.fullmatch(key_of(o))]
     changes += [o for o in own if key_of(o).startswith(("experiment.", "only"))]
     return Sweep(_name(spec, changes), spec, plans, _jobs(points, lines), lines)
@@ -108,7 +116,7 @@ def _plans(composer: Composer, spec: SweepSpec, given: list[str]) -> list[Plan]:
 
 
 def _where_they_exist(composer: Composer, combinations: list[list[str]]) -> list[list[str]]:
-    """A `task.` or `shift.` key goes to the combinations that have it, if any of them does."""
+    """A key of `VARYING_GROUPS` goes to the combinations that have it, if any of them does."""
     known: dict[tuple[str, ...], set[str]] = {}
     keys = []
     for overrides in combinations:
@@ -116,9 +124,7 @@ def _where_they_exist(composer: Composer, combinations: list[list[str]]) -> list
         if groups not in known:
             known[groups] = set(flatten(composer.compose(groups).values))
         keys.append(known[groups])
-    somewhere = {
-        key for own in known.values() for key in own if key.startswith(("task.", "shift."))
-    }
+    somewhere = {key for own in known.values() for key in own if key.startswith(VARYING_GROUPS)}
     fitted = (
         tuple(o for o in overrides if key_of(o) in own or key_of(o) not in somewhere)
         for overrides, own in zip(combinations, keys, strict=True)

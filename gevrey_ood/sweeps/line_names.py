@@ -1,6 +1,6 @@
 """Name the lines of a sweep by the settings that tell them apart."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from gevrey_ood.config.plan import Plan
@@ -15,9 +15,12 @@ class Point(NamedTuple):
 
 
 class LineNames:
-    """`keys` are the swept keys: those that the sweep sets, and that take several values in it."""
+    """`keys` are the swept keys: those that the sweep sets, and that take several values in it.
 
-    def __init__(self, points: Sequence[Point]) -> None:
+    A key in `named` counts with one value too, since a claim or a figure needs its column.
+    """
+
+    def __init__(self, points: Sequence[Point], named: Collection[str] = ()) -> None:
         self.points = points
         given = [
             key
@@ -25,7 +28,9 @@ class LineNames:
             for key in (*point.plan.config.given, point.plan.shift_key)
             if key
         ]
-        self.keys = [key for key in dict.fromkeys(given) if len(_values(points, key)) > 1]
+        self.keys = [
+            key for key in dict.fromkeys(given) if key in named or len(_values(points, key)) > 1
+        ]
         self._of_models: dict[str, list[str]] = {}
         self._of_shifts: dict[tuple[str, str], list[str]] = {}
         for task, shift in {(point.plan.task.name, point.shift.name) for point in points}:

@@ -1,7 +1,7 @@
 """A sweep's folder, built from its stored runs alone."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +13,7 @@ from gevrey_ood.reporting import page, style
 from gevrey_ood.reporting.claims import judge
 from gevrey_ood.reporting.loss_figure import loss_figure
 from gevrey_ood.reporting.loss_tables import loss_tables, to_latex
+from gevrey_ood.reporting.model_figure import model_figure, model_points
 from gevrey_ood.reporting.spec import FigureSpec
 from gevrey_ood.reporting.summary import BASELINES, over_seeds, select, under_shift
 from gevrey_ood.reporting.terminal import UNLEARNT
@@ -38,16 +39,18 @@ def write_report(sweep: Sweep, command: str, errors: Mapping[str, str]) -> list[
         f"{job.name}: {state}" for job in sweep.jobs if (state := states[job.plan.id]) != "done"
     ]
     results, smoothness = (_join(name, sweep, done) for name in ("results", "smoothness"))
-    joined = {"results": results, "smoothness": smoothness}
+    traced = _join("trajectory", sweep, [job for job in done if job.plan.trainer.snapshots])
+    joined = {"results": results, "smoothness": smoothness, "trajectory": traced}
     claims = judge(sweep.spec.experiment.claims, joined, complete=not missing)
     notes, folder = [note for job in done for note in cautions(job)], sweep.folder
-    drawn = [spec.name for spec, _ in _with_rows(sweep, results)]
+    drawn = [spec.name for spec, _ in _with_rows(sweep, joined)]
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder / ".lock", sweep.name):
         keep_earlier_report(folder, joined | {"claims": claims}, drawn)
         for name, table in (joined | {"claims": claims}).items():
-            tables.write(folder / f"{name}.csv", table)
-        figures = _figures(sweep, results, states)
+            if len(table) or name != "trajectory":
+                tables.write(folder / f"{name}.csv", table)
+        figures = _figures(sweep, joined, states)
         losses = loss_tables(results)
         write_text(folder / "table.tex", to_latex(sweep.name, losses))
         html = page.render(
@@ -84,7 +87,7 @@ def _join(name: str, sweep: Sweep, jobs: list[Job]) -> pd.DataFrame:
         shifted = {k: lines.columns(p) for k, p in own.items() if p.shift.name not in BASELINES}
         default = lines.model_columns(job.plan)
         added = [
-            shifted.get(k, default) if name == "results" else default for k in table["shift_id"]
+            shifted.get(k, default) if name != "smoothness" else default for k in table["shift_id"]
         ]
         parts.append(table.join(pd.DataFrame(added, table.index, extra, dtype=object)))
     return pd.concat(
@@ -93,19 +96,34 @@ def _join(name: str, sweep: Sweep, jobs: list[Job]) -> pd.DataFrame:
     )
 
 
-def _figures(sweep: Sweep, results: pd.DataFrame, states: Mapping[str, str]) -> dict[Path, str]:
+def _figures(
+    sweep: Sweep, joined: Mapping[str, pd.DataFrame], states: Mapping[str, str]
+) -> dict[Path, str]:
     """{PNG file: caption}."""
     figures = {}
-    for spec, shown in _with_rows(sweep, results):
-        note = _seed_note(shown) + _missing_note(sweep, spec, states)
-        figure = loss_figure(results, spec.model_copy(update={"title": f"{spec.title}\n{note}"}))
+    for spec, shown in _with_rows(sweep, joined):
+        note = "One mark for each run." if spec.of_models else _seed_note(shown)
+        note += _missing_note(sweep, spec, states)
+        titled = spec.model_copy(update={"title": f"{spec.title}\n{note}"})
+        figure = (
+            model_figure(shown, titled)
+            if spec.of_models
+            else loss_figure(joined["results"], titled)
+        )
         figures[style.save(figure, sweep.folder / spec.name)] = f"{spec.title}. {note}"
     return figures
 
 
-def _with_rows(sweep: Sweep, results: pd.DataFrame) -> list[tuple[FigureSpec, pd.DataFrame]]:
-    specs = sweep.spec.experiment.figures or _default_figures(sweep)
-    return [(s, shown) for s in specs if len(shown := select(under_shift(results), s.where))]
+def _with_rows(
+    sweep: Sweep, joined: Mapping[str, pd.DataFrame]
+) -> Iterator[tuple[FigureSpec, pd.DataFrame]]:
+    for spec in sweep.spec.experiment.figures or _default_figures(sweep):
+        if spec.of_models:
+            shown = model_points(joined["results"], joined["smoothness"], spec)
+        else:
+            shown = select(under_shift(joined["results"]), spec.where)
+        if len(shown):
+            yield spec, shown
 
 
 def _default_figures(sweep: Sweep) -> list[FigureSpec]:
@@ -134,7 +152,7 @@ def _missing_note(sweep: Sweep, spec: FigureSpec, states: Mapping[str, str]) -> 
     names = []
     for job in sweep.jobs:
         kinds = pd.DataFrame(
-            {"task": job.plan.task.name, "shift_type": [s.name for s in job.shifts]}
+            {"task": job.plan.task.name, "shift_type": ["none", *(s.name for s in job.shifts)]}
         )
         where = {column: value for column, value in spec.where.items() if column in kinds}
         if (state := states[job.plan.id]) != "done" and len(select(kinds, where)):

@@ -2,7 +2,7 @@
 
 from gevrey_ood.errors import Damaged
 from gevrey_ood.reporting.terminal import unlearnt
-from gevrey_ood.workflow import figures, rows, store
+from gevrey_ood.workflow import figures, rows, snapshots, store
 from gevrey_ood.workflow.checks import fault
 from gevrey_ood.workflow.edits import edits
 from gevrey_ood.workflow.job import Job
@@ -23,7 +23,10 @@ def has_work(job: Job, state: str) -> bool:
         return plan.retrain and not fault(plan)
     if state != "done" or plan.retrain or plan.eval.again:
         return True
-    return any(find(plan, shifts) for find in (rows.doubts, store.misplaced, figures.undrawn))
+    missing = rows.missing_shifts, rows.missing_smoothness
+    return any(find(plan, shifts, or_doubtful=True) for find in missing) or any(
+        find(plan, shifts) for find in (store.misplaced, figures.undrawn)
+    )
 
 
 def cautions(job: Job) -> list[str]:
@@ -34,4 +37,5 @@ def cautions(job: Job) -> list[str]:
         *(f"{job.name}: {line}" for line in untrained),
         *edits(plan.run, plan.task, plan.code["files"]),
         *rows.doubts(plan, job.shifts),
+        *(snapshots.cautions(plan.run) if plan.trainer.snapshots else ()),
     ]

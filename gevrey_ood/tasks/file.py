@@ -238,4 +238,5 @@ class FileShift(_Source, Shift):
 
 def _moved(ours: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
     """Whether a name that both files have stands in another place."""
+    ours, theirs = (tuple(map(str.lower, names)) for names in (ours, theirs))
     return any(name in theirs and theirs[i : i + 1] != (name,) for i, name in enumerate(ours))

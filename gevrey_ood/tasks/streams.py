@@ -20,6 +20,8 @@ class Stream(IntEnum):
     WEIGHTS = 9
     DROPOUT = 10
     SEARCH = 11
+    OBJECTIVE = 12
+    CURVATURE = 13
 
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:

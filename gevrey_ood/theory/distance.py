@@ -42,9 +42,10 @@ def bracket_distance(x: Any, y: Any, paired: bool = False, seed: int = 0) -> Bra
     """Bracket W1 between the distributions of the rows of x (n, D) and y (m, D).
 
     With `paired`, the rows (x_i, y_i) are independent draws from a coupling, and the upper end is
-    their mean distance. Otherwise it comes from matching all the rows in blocks, which is loose
-    in many dimensions: compare it with `floor`. The lower end is E φ(y) - E φ(x) for a
-    1-Lipschitz φ that is scored on other rows than it was chosen on. It never exceeds the upper.
+    their mean distance. Otherwise x and y must be drawn independently of each other, and it comes
+    from matching all the rows in blocks, which is loose in many dimensions: compare it with
+    `floor`. The lower end is E φ(y) - E φ(x) for a 1-Lipschitz φ that is scored on other rows than
+    it was chosen on. It never exceeds the upper.
     """
     x, y = points(x, y, paired, MIN_ROWS)
     rng, unit = np.random.default_rng(seed), unit_of(x, y)

@@ -23,6 +23,10 @@ def match(x: Array, y: Array, rng: Generator, block: int | None = None) -> Coupl
     Both are shuffled, the smaller is repeated to about the length of the larger, and each `block`
     of rows is paired by optimal transport. Any coupling gives a valid upper end for a distance.
     """
+    if len(x) == len(y) and np.array_equal(np.sort(x[:, 0]), np.sort(y[:, 0])):
+        i, j = np.lexsort(x.T), np.lexsort(y.T)
+        if np.array_equal(x[i], y[j]):  # blocks would part each row from its twin
+            return Coupling(i, j, np.full(len(i), 1 / len(i)))
     longest = max(len(x), len(y))
     i, j = (np.tile(rng.permutation(len(z)), round(longest / len(z))) for z in (x, y))
     block = block or block_size(len(x), len(y))

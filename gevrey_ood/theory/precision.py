@@ -35,6 +35,7 @@ def measured_noise(f: Callable[[Array], Array], sites: Array) -> Array:
     median over three intervals ignores one that holds a kink.
     """
     offsets = np.sin(np.arange(1.0, 9.0))  # uneven, so that rounding errors do not line up
+    sites = sites.clip(-1 + 1e-5, 1 - 1e-5)  # f need not be defined beyond its interval
     values = f((sites[:, None] + 1e-5 * offsets).ravel()).reshape(len(sites), len(offsets), -1)
     return 3 * np.median(misfit(values, offsets, 3), axis=0)
 

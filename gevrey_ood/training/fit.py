@@ -22,7 +22,8 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from gevrey_ood.errors import UserError, one_line
 from gevrey_ood.training.callbacks import Callbacks, MonitorCheck
 from gevrey_ood.training.checkpoint import CheckpointFiles, start_loops_at
-from gevrey_ood.training.module import NEVER, TeacherForcing
+from gevrey_ood.training.feed import NEVER
+from gevrey_ood.training.module import TeacherForcing
 from gevrey_ood.training.options import make_options
 from gevrey_ood.training.process_state import lightning_rank, quiet_lightning, torch_settings
 from gevrey_ood.training.ranks import Rank

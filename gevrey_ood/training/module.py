@@ -13,13 +13,13 @@ from gevrey_ood.errors import UserError
 from gevrey_ood.tasks import Array, Task
 from gevrey_ood.tasks.batches import Batches
 from gevrey_ood.tasks.streams import Stream, generator, torch_seed
+from gevrey_ood.training.feed import NEVER, Batch, Feed
 from gevrey_ood.training.history import with_mean
+from gevrey_ood.training.objectives import Objective
 from gevrey_ood.training.optimizer import make_optimizer, set_learning_rate
 from gevrey_ood.training.spec import OptimSpec, TrainerSpec
 
 VALIDATION_TOKENS = 8192
-NEVER = 2**62
-"""A count of batches that no training reaches."""
 
 
 class Diverged(UserError):
@@ -35,8 +35,9 @@ class TrainingState:
     """More than `train_step` when gradients are accumulated."""
     seconds: float = 0.0
     loss_sum: float = 0.0
+    penalty_sum: float = 0.0
     loss_count: int = 0
-    """The losses, and how many, since the last row of `history`."""
+    """The squared errors, the penalties, and how many of each, since the last row of `history`."""
     history: list[dict[str, float]] = field(default_factory=list)
     should_stop: bool = False
     """A callback has asked to stop, and `min_steps` has not yet allowed it."""
@@ -44,7 +45,7 @@ class TrainingState:
 
 
 class TeacherForcing(pl.LightningModule):
-    """Squared error on the task's labels, each divided by its position's spread.
+    """The objective on the task's labels, each divided by its position's spread.
 
     Data, learning rate and dropout are functions of the seed and of `state`, which is what makes
     a resume exact. `model` is a `models.Network`, which sees the chains less `centre`.
@@ -54,6 +55,7 @@ class TeacherForcing(pl.LightningModule):
         self,
         model: Any,
         task: Task,
+        objective: Objective,
         optim: OptimSpec,
         spec: TrainerSpec,
         seed: int,
@@ -61,10 +63,10 @@ class TeacherForcing(pl.LightningModule):
     ) -> None:
         super().__init__()
         self.model, self.task, self.optim, self.spec, self.seed = model, task, optim, spec, seed
-        self.state, self.centre = TrainingState(), centre
+        self.objective, self.state, self.centre = objective, TrainingState(), centre
         self.trained = [p for p in model.parameters() if p.requires_grad]
         # These two are not buffers, which a callback that averages weights would average too.
-        self.labels, self.loss_sum = torch.from_numpy(task.labels() - 1), torch.zeros(())
+        self.labels, self.sums = torch.from_numpy(task.labels() - 1), torch.zeros(2)
         size = max(16, VALIDATION_TOKENS // sum(task.shape))
         chains = task.validation_sample(generator(seed, Stream.VALIDATION), size)
         self.validation_batch = torch.tensor(chains - centre, dtype=torch.float32)
@@ -72,16 +74,13 @@ class TeacherForcing(pl.LightningModule):
 
     def resume(self, state: TrainingState) -> None:
         self.state = state
-        self.loss_sum.fill_(state.loss_sum)
+        self.sums = torch.tensor([state.loss_sum, state.penalty_sum])
 
-    def train_dataloader(self) -> Iterator[Tensor]:
-        """This rank's slice of each remaining global batch. A block moves to the device at once."""
-        share = self.spec.batch_size // self.trainer.world_size
-        mine = slice(self.global_rank * share, (self.global_rank + 1) * share)
+    def train_dataloader(self) -> Iterator[Batch]:
         batches = Batches(self.task, self.seed, self.spec.batch_size)
-        for block in batches.blocks(self.state.batches, NEVER):
-            chains = block[:, mine] - self.centre
-            yield from torch.tensor(chains, dtype=torch.float32, device=self.device)
+        ranks = self.global_rank, self.trainer.world_size
+        feed = Feed(batches, self.objective, self.centre, *ranks, self.device)
+        return feed.starting_at(self.state.batches)
 
     def val_dataloader(self) -> Any:
         """One batch, the same on every rank, so that they all take the same decisions."""
@@ -91,7 +90,7 @@ class TeacherForcing(pl.LightningModule):
         return make_optimizer(self.model, self.optim)
 
     def on_train_start(self) -> None:
-        self.labels, self.loss_sum = self.labels.to(self.device), self.loss_sum.to(self.device)
+        self.labels, self.sums = self.labels.to(self.device), self.sums.to(self.device)
         self._set_learning_rate()
 
     def _set_learning_rate(self) -> None:
@@ -108,16 +107,24 @@ class TeacherForcing(pl.LightningModule):
         elif self.device.type == "mps":
             torch.mps.manual_seed(seed)
 
-    def losses(self, chains: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss to minimise, and its squared error alone."""
-        predictions, penalty = self.model(chains[:, :-1], bf16=self.spec.precision == "bf16")
-        errors = (predictions - chains[:, 1:]) / self.model.spread[1:]
-        error = errors.index_select(1, self.labels.to(errors.device)).square().mean()
-        return error + penalty, error.detach()
+    def losses(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The loss to minimise, and for the log its squared error and its penalty, (2,)."""
+        chains, spread = batch.chains, self.model.spread[1:]
+        predictions, own_term = self.model(chains[:, :-1], bf16=self.spec.precision == "bf16")
+        labels = self.labels.to(chains.device)
+        errors = ((predictions - chains[:, 1:]) / spread).index_select(1, labels)
+        penalty = errors.new_zeros(())
+        if batch.penalised is not None and len(batch.penalised):
+            errors = errors[: len(errors) - batch.penalised[:, 1:].numel()]
+            both = (predictions, chains[:, 1:])
+            picked = ((x / spread).index_select(1, labels)[batch.penalised] for x in both)
+            penalty = batch.weight * self.objective.penalty(*picked).sum()
+        parts = torch.stack([errors.detach().square().mean(), penalty.detach()])
+        return self.objective.loss(errors).mean() + penalty + own_term, parts
 
-    def training_step(self, batch: Tensor) -> dict[str, Tensor]:
-        loss, error = self.losses(batch)
-        return {"loss": loss, "error": error}
+    def training_step(self, batch: Batch) -> dict[str, Tensor]:
+        loss, parts = self.losses(batch)
+        return {"loss": loss, "parts": parts}
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.optim.clip:
@@ -126,7 +133,7 @@ class TeacherForcing(pl.LightningModule):
 
     def on_train_batch_end(self, outputs: Any, *_: Any) -> None:
         state, step = self.state, self.global_step
-        self._add_loss(outputs["error"])
+        self._add_to_sums(outputs["parts"])
         state.batches += 1
         due = False
         if step > state.train_step:
@@ -136,12 +143,12 @@ class TeacherForcing(pl.LightningModule):
         # Lightning's own interval counts batches, and would pass over the last step.
         self.trainer.val_check_batch = 1 if due else NEVER
 
-    def _add_loss(self, loss: Tensor) -> None:
-        """Add the global batch's loss, so that rank 0's checkpoint holds every rank's share."""
+    def _add_to_sums(self, parts: Tensor) -> None:
+        """Add the global batch's, so that rank 0's checkpoint holds every rank's share."""
         if (world := self.trainer.world_size) > 1:
-            loss = loss / world
-            torch.distributed.all_reduce(loss)
-        self.loss_sum += loss  # read only when logged: reading would stall a GPU
+            parts = parts / world
+            torch.distributed.all_reduce(parts)
+        self.sums += parts  # read only when logged: reading would stall a GPU
         self.state.loss_count += 1
 
     def validation_step(self, batch: Tensor) -> None:
@@ -150,10 +157,10 @@ class TeacherForcing(pl.LightningModule):
         if self.trainer.sanity_checking:
             return
         state = self.state
-        loss = self.loss_sum.item() / state.loss_count
-        row = _row(state.train_step, loss, errors.square().mean(0).tolist())
+        means = [total / state.loss_count for total in self.sums.tolist()]
+        row = _row(state.train_step, self.objective, means, errors.square().mean(0).tolist())
         self.require_finite(all(map(math.isfinite, row.values())))
-        self.loss_sum.zero_()
+        self.sums.zero_()
         state.loss_count = 0
         state.history.append(row)
         for name, value in with_mean(row).items():  # Lightning takes `step` as the loggers' axis
@@ -164,14 +171,19 @@ class TeacherForcing(pl.LightningModule):
             raise Diverged(
                 f"the loss is not finite by step {self.state.train_step}; "
                 "try a lower optim.lr or optim.muon_lr"
+                + ", or a weaker penalty in `objective`"
+                * self.objective.has_penalty
             )
 
 
-def metric_names(task: Task) -> list[str]:
+def metric_names(task: Task, objective: Objective) -> list[str]:
     """What `self.log` gets at each validation."""
-    return list(with_mean(_row(0, 0.0, [0.0] * task.shape[1])))
+    return list(with_mean(_row(0, objective, [0.0, 0.0], [0.0] * task.shape[1])))
 
 
-def _row(train_step: int, loss: float, by_step: list[float]) -> dict[str, float]:
+def _row(
+    train_step: int, objective: Objective, means: list[float], by_step: list[float]
+) -> dict[str, float]:
+    penalty = {"train_penalty": means[1]} if objective.has_penalty else {}
     errors = {f"val_mse_step{h}": error for h, error in enumerate(by_step, 1)}
-    return {"step": train_step, "train_loss": loss} | errors
+    return {"step": train_step, "train_loss": means[0]} | penalty | errors

@@ -1,5 +1,6 @@
 """The settings of a training."""
 
+import itertools
 import math
 import re
 from typing import Annotated, Any, Literal, Self
@@ -124,6 +125,7 @@ class TrainerSpec(Settings):
     jobs_per_gpu: int = Field(ge=1, le=64)
     compile: bool
     log_every: int = Field(ge=1)
+    snapshots: int = Field(ge=0, le=1000)
     checkpoint_seconds: float = Field(ge=0)
     stall_seconds: float = Field(ge=1)
     progress: bool
@@ -144,6 +146,26 @@ class TrainerSpec(Settings):
                 f"trainer.devices × trainer.num_nodes = {self.world_size}"
             )
         return self
+
+    @model_validator(mode="after")
+    def _a_step_for_each_snapshot(self) -> Self:
+        if self.snapshots > self.max_steps:
+            raise ValueError(
+                f"trainer.snapshots={self.snapshots} needs a step for each; allowed: up to "
+                f"trainer.max_steps={self.max_steps}"
+            )
+        return self
+
+    def snapshot_steps(self) -> list[int]:
+        """Distinct steps that end at `max_steps`. They grow as a cube, to show the early ones too.
+
+        Each is rounded to the largest power of ten that is within its gap to the one before.
+        """
+        count, spare = self.snapshots, self.max_steps - self.snapshots
+        ideal = [0, *(i + spare * i**3 // count**3 for i in range(1, count))]
+        units = [10 ** (len(str(now - before)) - 1) for before, now in itertools.pairwise(ideal)]
+        rounded = [(x + unit // 2) // unit * unit for x, unit in zip(ideal[1:], units, strict=True)]
+        return [*rounded, self.max_steps][:count]
 
     @property
     def world_size(self) -> int:

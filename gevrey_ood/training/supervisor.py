@@ -28,12 +28,14 @@ class RankLost(UserError):
 
 @dataclass(frozen=True)
 class Saving:
-    """Where a training's checkpoint goes. Only rank 0 writes it, and calls `before` and `after`."""
+    """Where a training's checkpoint goes. Only rank 0 writes it, and has the callables."""
 
     path: Path
     made_by: dict[str, Any] = field(default_factory=dict)
     before: Callable[[], None] = lambda: None
     after: Callable[[], None] = lambda: None
+    each_step: Callable[[int], None] = lambda step: None
+    """Called after each training step but the last, and before that step's checkpoint."""
 
 
 class Supervisor(pl.Callback):
@@ -67,6 +69,7 @@ class Supervisor(pl.Callback):
     def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
         if (step := self.module.state.train_step) > self.seen_step:
             self._show(step)
+            self.saving.each_step(step)
             if self._as_rank_0_says(bool(self.signals.pending) or time.monotonic() >= self.save_at):
                 self.save(trainer)
                 self._stop_if_signalled(trainer)
@@ -94,9 +97,9 @@ class Supervisor(pl.Callback):
     def save(self, trainer: pl.Trainer) -> None:
         """Every rank calls this."""
         module, state, start = self.module, self.module.state, time.monotonic()
-        module.require_finite(all(t.isfinite().all() for t in (module.loss_sum, *module.trained)))
-        state.seconds, state.loss_sum = start - self.began, module.loss_sum.item()
-        state.should_stop = trainer.should_stop
+        module.require_finite(all(t.isfinite().all() for t in (module.sums, *module.trained)))
+        state.loss_sum, state.penalty_sum = module.sums.tolist()
+        state.seconds, state.should_stop = start - self.began, trainer.should_stop
         self.saving.before()
         entries = {"state": asdict(state), "made_by": self.saving.made_by}
         trainer.save_checkpoint(self.saving.path, weights_only=False, storage_options=entries)

@@ -7,10 +7,11 @@ from gevrey_ood.config.plan import Plan
 from gevrey_ood.config.stored import stored_values
 from gevrey_ood.errors import Damaged, UserError
 from gevrey_ood.runs.files import is_writable, require_writable
-from gevrey_ood.runs.sources import is_ours
+from gevrey_ood.runs.sources import all_files, edited_since_import, is_ours
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks import check_task
 from gevrey_ood.training.spec import is_harmless
+from gevrey_ood.workflow import snapshots
 from gevrey_ood.workflow.edits import edits
 from gevrey_ood.workflow.job import Job
 
@@ -21,6 +22,18 @@ def check(jobs: Sequence[Job]) -> None:
     for plan in (job.plan for job in jobs if job.plan.evaluates_only):
         if not is_writable(plan.run.path):
             raise UserError(f"run={plan.run.path} is read-only; out=FOLDER evaluates a copy there")
+        if snapshots.lacking(plan):
+            raise UserError(
+                f"trainer.snapshots={plan.trainer.snapshots}: {plan.run.path} was stored without "
+                "these, and evaluating trains nothing; give this key to its training command, "
+                "which repeats the training and keeps the run's weights and results"
+            )
+    for job in jobs:
+        for path in edited_since_import(job.plan.code["files"] | all_files(*job.shifts)):
+            raise UserError(
+                f"{path} has changed since this process imported it, so its old code would run; "
+                "restart Python"
+            )
     for out in {job.plan.out for job in jobs}:
         require_writable("out", out)
     for job in {(job.plan.variant, *(s.id for s in job.shifts)): job for job in jobs}.values():
@@ -57,7 +70,12 @@ def fault(plan: Plan) -> str | None:
 def _additions(plan: Plan) -> str:
     """A name for what the plan adds to Lightning's training, and for the metrics that it logs."""
     parts = plan.callbacks, plan.trainer.options, plan.optim.optimizer, plan.logger.model_dump()
-    return repr([*parts, plan.task.shape[1], plan.trainer.max_steps, plan.trains])
+    own = plan.config.values["objective"], _has_own_objective(plan) and plan.variant
+    return repr([*parts, *own, plan.task.shape[1], plan.trainer.max_steps, plan.trains])
+
+
+def _has_own_objective(plan: Plan) -> bool:
+    return plan.trains and not plan.evaluates_only and not is_ours(type(plan.objective))
 
 
 def _check_additions(plan: Plan) -> None:
@@ -66,9 +84,11 @@ def _check_additions(plan: Plan) -> None:
         from gevrey_ood.reporting.tracking import make_logger
 
         make_logger(plan.logger, plan.run.path)
-    adds = plan.callbacks or plan.trainer.options or plan.optim.optimizer
+    adds = (
+        plan.callbacks or plan.trainer.options or plan.optim.optimizer or _has_own_objective(plan)
+    )
     if adds and plan.trains and not plan.evaluates_only:
-        from gevrey_ood.workflow.train import check_training
+        from gevrey_ood.workflow.setup import check_training
 
         check_training(plan)
 

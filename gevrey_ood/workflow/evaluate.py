@@ -1,7 +1,7 @@
 """Evaluate a finished run into its tables and figures."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -11,11 +11,12 @@ from gevrey_ood.evaluation.adaptive import Searches
 from gevrey_ood.evaluation.columns import TABLES
 from gevrey_ood.evaluation.results import Evaluation
 from gevrey_ood.evaluation.smoothness import measure_smoothness
+from gevrey_ood.evaluation.trajectory import trace
 from gevrey_ood.models import Predictor
 from gevrey_ood.reporting.tracking import Tracker
 from gevrey_ood.tasks import NoShift, Shift
 from gevrey_ood.tasks.batches import Batches
-from gevrey_ood.workflow import figures, origins, rows, store
+from gevrey_ood.workflow import figures, origins, rows, snapshots, store
 from gevrey_ood.workflow.load import load_predictor
 
 log = logging.getLogger(__name__)
@@ -31,16 +32,30 @@ def evaluate_run(plan: Plan, shifts: Sequence[Shift], device: torch.device) -> N
     again = plan.eval.again
     todo = [NoShift(), *shifts] if again else rows.missing_shifts(plan, shifts, or_doubtful=True)
     smoothness = rows.missing_smoothness(plan, shifts, or_doubtful=True)
-    if todo or smoothness:
+    untraced = rows.missing_trajectory(plan, shifts)
+    if again:
+        untraced = {
+            step: list({s.id: s for s in todo}.values()) for step in plan.run.snapshots.steps
+        }
+    if todo or smoothness or untraced:
         log.info("Evaluating %s", plan.run.path.name)
-        model = load_predictor(plan.run, plan.task, str(device))
-        model.tokens_a_pass = plan.eval.tokens_a_pass
+        model = _load(plan, device)
     if todo:
         _measure_losses(plan, model, todo)
     if smoothness or (again and plan.eval.smoothness):
         _measure_smoothness(plan, model, rows.along(plan, shifts))
+    if untraced:
+        _trace(plan, model, untraced, device)
     figures.draw(plan, shifts)
     _warn_of_doubtful_rows(plan)
+    for caution in snapshots.cautions(plan.run):
+        log.warning(caution)
+
+
+def _load(plan: Plan, device: torch.device, step: int | None = None) -> Predictor:
+    model = load_predictor(plan.run, plan.task, str(device), step)
+    model.tokens_a_pass = plan.eval.tokens_a_pass
+    return model
 
 
 def _measure_losses(plan: Plan, model: Predictor, shifts: Sequence[Shift]) -> None:
@@ -63,6 +78,18 @@ def _measure_smoothness(plan: Plan, model: Predictor, shift: Shift) -> None:
     plan.run.check_lock()
     style.save(run_figures.decay_figure(steps), plan.run.path / "coefficient_decay")
     store.add_rows("smoothness", plan, [shift], table)
+
+
+def _trace(
+    plan: Plan, model: Predictor, untraced: Mapping[int, Sequence[Shift]], device: torch.device
+) -> None:
+    """A shift that depends on the predictor is the final model's, at every snapshot."""
+    log.info("Tracing %d snapshots", len(untraced))
+    searches = Searches(model, plan.task, model.seed, plan.run.adaptive_shifts)
+    for step, shifts in untraced.items():
+        bound = list(map(searches.bind, shifts))
+        table = trace(_load(plan, device, step), step, plan.task, bound, plan.eval)
+        store.add_rows("trajectory", plan, shifts, table)
 
 
 def _warn_of_doubtful_rows(plan: Plan) -> None:

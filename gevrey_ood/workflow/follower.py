@@ -19,7 +19,7 @@ from gevrey_ood.training.module import TrainingState
 from gevrey_ood.training.ranks import Rank
 from gevrey_ood.training.rendezvous import Rendezvous
 from gevrey_ood.training.supervisor import Saving
-from gevrey_ood.workflow.train import new_module
+from gevrey_ood.workflow.setup import new_module
 
 
 def follow(plan: Plan, ranks: Rendezvous, devices: list[torch.device]) -> None:

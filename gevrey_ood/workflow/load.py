@@ -11,14 +11,18 @@ from gevrey_ood.runs.run import Run
 from gevrey_ood.tasks import Task
 
 
-def load_predictor(run: Run, task: Task, device: str = "cpu") -> Predictor:
-    """It carries its `task`, `path`, `seed` and `origin`."""
-    run.verify()
+def load_predictor(run: Run, task: Task, device: str = "cpu", step: int | None = None) -> Predictor:
+    """The final model, or the snapshot at `step`, with its `task`, `path`, `seed` and `origin`."""
     model, meta = build(Model, stored_values(run)), run.meta
-    predictor = as_predictor(model.load(run.path, task.shape, device), task.shape)
+    if step is None or (step == meta["step"] and step not in run.snapshots.steps):
+        run.verify()
+        folder, weights_id = run.path, run.weights_id
+    else:
+        folder, weights_id = run.snapshots.verified(step), run.snapshots.weights_ids[step]
+    predictor = as_predictor(model.load(folder, task.shape, device), task.shape)
     if meta.get("centre"):
         predictor = Centred(predictor, np.array(meta["centre"]))
     predictor.task, predictor.path, predictor.seed = task, run.path, meta["identity"]["seed"]
     names = {"run": meta["run"], "variant": meta["variant"], "model": model.name}
-    predictor.origin = names | {"weights_id": run.weights_id} | origin_of(task, predictor.seed)
+    predictor.origin = names | {"weights_id": weights_id} | origin_of(task, predictor.seed)
     return predictor

@@ -16,7 +16,10 @@ from gevrey_ood.theory.smoothness import ANALYTIC
 def is_foreign(rows: pd.DataFrame, plan: Plan) -> pd.Series:
     """The rows that other weights gave, or other code of the task or the model."""
     other_code = _code_part(rows, 0) != plan.code_id(NoShift())
-    other = other_code | (rows["weights_id"] != plan.run.weights_id)
+    weights = plan.run.weights_id
+    if "train_step" in rows:
+        weights = rows["train_step"].map(plan.run.snapshots.weights_ids).astype("string").fillna("")
+    other = other_code | (rows["weights_id"] != weights)
     foreign = (rows["weights_id"].notna() & other) | (rows["run"] != plan.run.meta["run"])
     return foreign.astype(bool)
 

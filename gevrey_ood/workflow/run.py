@@ -15,7 +15,7 @@ from gevrey_ood.reporting.tracking import Tracker, track
 from gevrey_ood.training.devices import find_devices, threads
 from gevrey_ood.training.ranks import started_as
 from gevrey_ood.training.rendezvous import Rendezvous
-from gevrey_ood.workflow import record, rows
+from gevrey_ood.workflow import record, rows, snapshots
 from gevrey_ood.workflow.evaluate import evaluate_run, log_run
 from gevrey_ood.workflow.job import Invocation, Job
 
@@ -109,9 +109,9 @@ def _is_stored(plan: Plan, invocation: Invocation) -> bool:
 
 
 def _new_module(plan: Plan, invocation: Invocation) -> "TeacherForcing | None":
-    if not plan.trains or _is_stored(plan, invocation):
+    if not plan.trains or (_is_stored(plan, invocation) and not snapshots.lacking(plan)):
         return None
-    from gevrey_ood.workflow.train import new_module
+    from gevrey_ood.workflow.setup import new_module
 
     if invocation.quiet or invocation.at_once > 1:
         plan = replace(plan, trainer=plan.trainer.model_copy(update={"progress": False}))
@@ -127,19 +127,24 @@ def _train_or_reuse(
 ) -> bool:
     """Needs the run's lock. Returns whether it trained."""
     stored = _is_stored(plan, invocation)  # another job may have trained it meanwhile
-    if stored and not plan.evaluates_only:
-        log.info("Reusing the model in %s; retrain=true trains it again", plan.run.path)
-    elif not stored and not plan.trains:
+    trains = plan.trains and (not stored or bool(snapshots.lacking(plan)))
+    if trains:
+        from gevrey_ood.workflow.setup import new_module
+        from gevrey_ood.workflow.train import Training
+
+        training = Training(plan, module or new_module(plan), hardware.devices, hardware.ranks)
+        if stored:
+            training.repeat(tracker)
+        else:
+            training.run(tracker, invocation)
+    elif not stored:
         record.describe(plan, hardware.devices[0])
         plan.run.forget_evaluations()
         record.finish(plan, [], invocation)
-    elif not stored:
-        from gevrey_ood.workflow.train import Training, new_module
-
-        training = Training(plan, module or new_module(plan), hardware.devices, hardware.ranks)
-        training.run(tracker, invocation)
+    elif not plan.evaluates_only:
+        log.info("Reusing the model in %s; retrain=true trains it again", plan.run.path)
     hardware.ranks.send(None)
-    return plan.trains and not stored
+    return trains
 
 
 def _follow(plan: Plan, hardware: Hardware) -> None:

@@ -50,7 +50,7 @@ def _merge(name: str, plan: Plan, shifts: Sequence[Shift], new: pd.DataFrame) ->
     old = stored[~origins.is_stale(stored, plan, shifts)]
     yields = _adds_nothing_or_lacks(name, new, old[origins.doubts(name, old, plan, shifts) == ""])
     main = pd.concat([old, new[~yields]], ignore_index=True)
-    if name == "results":
+    if name in ("results", "trajectory"):
         figures.mark_outdated(plan.run)
     _write(name, plan, main.drop_duplicates(KEYS[name], keep="last"), pd.concat([stored, new]))
 

@@ -1,5 +1,6 @@
 """Train a plan's model into its run, from wherever it had got to."""
 
+import copy
 import logging
 from dataclasses import asdict
 from pathlib import Path
@@ -13,52 +14,21 @@ from gevrey_ood.evaluation import tables
 from gevrey_ood.models import Decoder, TrainableModel
 from gevrey_ood.models.checks import check_network, check_stored
 from gevrey_ood.reporting.tracking import Tracker
+from gevrey_ood.runs.snapshots import Snapshots
 from gevrey_ood.runs.sources import own_files
-from gevrey_ood.tasks import Array
-from gevrey_ood.tasks.batches import scales
-from gevrey_ood.tasks.streams import Stream, generator, torch_seed
 from gevrey_ood.training import checkpoint
-from gevrey_ood.training.callbacks import check_callbacks, make_callbacks
+from gevrey_ood.training.callbacks import make_callbacks
 from gevrey_ood.training.devices import device_name
 from gevrey_ood.training.fit import fit
 from gevrey_ood.training.history import with_mean
-from gevrey_ood.training.module import Diverged, TeacherForcing, TrainingState, metric_names
-from gevrey_ood.training.optimizer import check_optimizer
-from gevrey_ood.training.options import check_options
-from gevrey_ood.training.process_state import quiet_lightning, torch_settings
+from gevrey_ood.training.module import Diverged, TeacherForcing, TrainingState
 from gevrey_ood.training.rendezvous import Rendezvous
 from gevrey_ood.training.supervisor import Saving
 from gevrey_ood.workflow import record
 from gevrey_ood.workflow.job import Invocation
+from gevrey_ood.workflow.setup import some_chains
 
 log = logging.getLogger(__name__)
-
-
-def check_training(plan: Plan) -> None:
-    """Refuse the callbacks, options or optimiser that are known to fail."""
-    with quiet_lightning(), torch_settings(plan.trainer):
-        has_logger = plan.logger.mode != "disabled" or plan.logger.lightning is not None
-        callbacks = make_callbacks(plan.callbacks, plan.run.path)
-        check_callbacks(callbacks, metric_names(plan.task), has_logger)
-        check_options(plan.trainer)
-        check_optimizer(plan.optim)
-
-
-def new_module(plan: Plan) -> TeacherForcing:
-    assert isinstance(plan.model, TrainableModel)
-    seed = torch_seed(plan.seed, Stream.WEIGHTS)
-    (mean, spread), centre = scales(plan.task), 0.0 if plan.centre is None else plan.centre
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        network = plan.model.create(mean - centre, spread)
-        if type(plan.model) is not Decoder:
-            check_network(network, _some_chains(plan))
-    return TeacherForcing(network, plan.task, plan.optim, plan.trainer, plan.seed, centre)
-
-
-def _some_chains(plan: Plan) -> Array:
-    chains = plan.task.sample(generator(plan.seed, Stream.VALIDATION), 8)
-    return chains if plan.centre is None else chains - plan.centre
 
 
 class Training:
@@ -69,38 +39,85 @@ class Training:
     ) -> None:
         self.plan, self.module, self.devices, self.ranks = plan, module, devices, ranks
         self.replaces = plan.run.finished
-        self.checkpoint = plan.run.retrain_checkpoint if plan.retrain else plan.run.checkpoint
+        self.workspace = plan.run.workspace("retrain" if plan.retrain else None)
+        self.snapshot_steps = set(plan.trainer.snapshot_steps())
         self.made_by = {"run": plan.id, **plan.code}
 
     def run(self, tracker: Tracker, invocation: Invocation) -> None:
-        run = self.plan.run
         self._restore()
-        state = self.module.state
-        ended = state.ended or state.train_step == self.plan.trainer.max_steps
         if not self.replaces:
-            record.describe(self.plan, self.devices[0], state.train_step)
-            if self.plan.retrain or not ended:  # else the same weights come back from last.ckpt
-                run.forget_evaluations()
-        self._say_start()
-        for row in state.history:
-            tracker.training(with_mean(row))
-        if not ended:
-            self._fit(tracker)
+            record.describe(self.plan, self.devices[0], self.module.state.train_step)
+            # An ended training of the run's own brings the same weights back from last.ckpt.
+            if self.workspace != self.plan.run.workspace() or not self._ended(self.module.state):
+                self.plan.run.forget_evaluations()
+        self._train(tracker)
         self._finish(invocation)
 
+    def repeat(self, tracker: Tracker) -> None:
+        """Train a finished run again for its snapshots. Its weights and its rows stay."""
+        run = self.plan.run
+        log.warning(
+            "%s was stored without these snapshots, so its training is repeated to take them; "
+            "its weights and results stay as they are",
+            run.path,
+        )
+        self.workspace = run.workspace("repeat")
+        self.snapshot_steps |= set(run.snapshots.steps)
+        self._restore()
+        self._train(tracker)
+        self._snapshot(self.module.state.train_step)
+        new, old = self.workspace.snapshots, run.snapshots
+        if not old.weights_ids.items() <= new.weights_ids.items():
+            old.move_to(
+                Snapshots(run.path / "other" / f"snapshots-{old.weights_ids[old.steps[-1]]}")
+            )
+        new.move_to(old)
+        self.workspace.checkpoint.unlink()
+
+    def _ended(self, state: TrainingState) -> bool:
+        return state.ended or state.train_step == self.plan.trainer.max_steps
+
+    def _train(self, tracker: Tracker) -> None:
+        self._say_start()
+        for row in self.module.state.history:
+            tracker.training(with_mean(row))
+        if not self._ended(self.module.state):
+            self._fit(tracker)
+
     def _restore(self) -> None:
-        if (saved := checkpoint.read(self.checkpoint)) is None:
-            return
-        if self._same_code(saved):
+        saved, spare = self._read_checkpoint(), self.plan.run.workspace("repeat")
+        if saved and self._passed_a_snapshot(saved) and self.workspace != spare:
+            log.warning(
+                "%s is past some of these snapshots, so training starts again beside it; without "
+                "trainer.snapshots the command resumes from it",
+                self.workspace.checkpoint,
+            )
+            self.workspace = spare
+            saved = self._read_checkpoint()
+        if saved and not self._passed_a_snapshot(saved):
             self.module.load_state_dict(saved["state_dict"])
             self.module.resume(TrainingState(**saved["state"]))
-            return
-        aside = self.checkpoint.replace(self.checkpoint.with_name("other.ckpt"))
+        elif saved:
+            self.workspace.checkpoint.unlink()
+        self.workspace.snapshots.drop_after(self.module.state.train_step)
+
+    def _passed_a_snapshot(self, saved: checkpoint.Checkpoint) -> bool:
+        """Whether the checkpoint is past a step whose snapshot is wanted, and was not taken."""
+        state = TrainingState(**saved["state"])
+        passed = state.train_step - self._ended(state)  # the last is taken after training
+        untaken = self.snapshot_steps - set(self.workspace.snapshots.steps)
+        return any(step <= passed for step in untaken)
+
+    def _read_checkpoint(self) -> checkpoint.Checkpoint | None:
+        path = self.workspace.checkpoint
+        if (saved := checkpoint.read(path)) is None or self._same_code(saved):
+            return saved
         log.warning(
             "the checkpoint was made by other code, data or settings, so training starts again "
             "from step 0; it is kept as %s",
-            aside,
+            path.replace(path.with_name("other.ckpt")),
         )
+        return None
 
     def _same_code(self, saved: checkpoint.Checkpoint) -> bool:
         if "made_by" in saved:
@@ -118,7 +135,8 @@ class Training:
 
     def _fit(self, tracker: Tracker) -> None:
         plan, run = self.plan, self.plan.run
-        saving = Saving(self.checkpoint, self.made_by, before=run.check_lock, after=self._saved)
+        hooks = run.check_lock, self._saved, self._snapshot_if_due
+        saving = Saving(self.workspace.checkpoint, self.made_by, *hooks)
         callbacks = make_callbacks(plan.callbacks, run.path)
         self._gather_ranks()
         try:
@@ -126,7 +144,8 @@ class Training:
                 logger = tracker.lightning_logger()
                 fit(self.module, saving, self.devices, self.ranks.rank, callbacks, logger)
         except Diverged as error:
-            run.retrain_checkpoint.unlink(missing_ok=True)
+            if self.workspace != run.workspace():
+                self.workspace.checkpoint.unlink(missing_ok=True)
             if not self.replaces:
                 run.update(status="failed", error=str(error))
             raise
@@ -139,7 +158,18 @@ class Training:
         }
         self.ranks.start_followers("gevrey_ood.workflow.follower", message)
         state = asdict(self.module.state)
-        self.ranks.send({"checkpoint": str(self.checkpoint.absolute()), "state": state})
+        self.ranks.send({"checkpoint": str(self.workspace.checkpoint.absolute()), "state": state})
+
+    def _snapshot_if_due(self, step: int) -> None:
+        if step in self.snapshot_steps:
+            self._snapshot(step)
+
+    def _snapshot(self, step: int) -> None:
+        """Of a copy on the CPU, so that a user's `save` can change nothing in the training."""
+        model, network = self.plan.model, copy.deepcopy(self.module.model).cpu()
+        assert isinstance(model, TrainableModel)
+        self.plan.run.check_lock()
+        self.workspace.snapshots.add(step, lambda folder: _save(model, network, folder))
 
     def _saved(self) -> None:
         if not self.replaces:
@@ -159,18 +189,30 @@ class Training:
         if self.replaces:
             record.describe(plan, self.devices[0], step)
             plan.run.forget_evaluations()
-        self.checkpoint.replace(plan.run.checkpoint)
+        snapshots = plan.run.snapshots
+        if self.workspace != plan.run.workspace():
+            snapshots.remove()
+        self.workspace.checkpoint.replace(plan.run.checkpoint)
+        self.workspace.snapshots.move_to(snapshots)
         self._record_state()
-        record.finish(plan, self._save_model(), invocation)
+        files = self._save_model()
+        if (self.snapshot_steps or snapshots.steps) and step not in snapshots.steps:
+            snapshots.add_copy(step, plan.run.path, files)
+        record.finish(plan, files, invocation)
 
     def _save_model(self) -> list[Path]:
         plan, network = self.plan, self.module.model
         assert isinstance(plan.model, TrainableModel)
-        files = plan.model.save(network, plan.run.path)
+        files = _save(plan.model, network, plan.run.path)
         if type(plan.model) is not Decoder:
-            if not isinstance(files, list):
-                raise UserError("model: `save` must return a list of the paths that it wrote")
-            check_network(network, chains := _some_chains(plan))  # zero weights had hidden a leak
+            check_network(network, chains := some_chains(plan))  # zero weights had hidden a leak
             loaded = plan.model.load(plan.run.path, plan.task.shape, "cpu")
             check_stored(network, loaded, chains, plan.task.shape[1])
         return files
+
+
+def _save(model: TrainableModel, network: object, folder: Path) -> list[Path]:
+    files = model.save(network, folder)
+    if not isinstance(files, list):
+        raise UserError("model: `save` must return a list of the paths that it wrote")
+    return files

@@ -1,0 +1,2 @@
+_target_: gevrey_ood.training.objectives.Mixup
+weight: 0.01

@@ -1,0 +1,1 @@
+_target_: gevrey_ood.training.objectives.SquaredError
