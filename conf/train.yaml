@@ -36,6 +36,8 @@ eval:
   n: 2048
   references: true
   by_demo: true
+  forecast: true
+  samples: 0
   distance: true
   distance_pairs: 8192
   bounds: true

@@ -13,7 +13,7 @@ from numpy.random import Generator
 from pydantic import Field
 
 from gevrey_ood import Shift, Task
-from gevrey_ood.tasks import Array, NextStep
+from gevrey_ood.tasks import Array, LatentSpace, NextStep
 
 SMALLEST, LARGEST = 0.5, 1.5  # of |x|; inputs near 0 would leave the target with no Lipschitz bound
 
@@ -34,13 +34,25 @@ class Regression(Task):
         return 2 * self.n_demos + 1, 1
 
     def sample(self, rng: Generator, n: int, offset: float = 0.0) -> Array:
+        x = self.inputs(rng, n)
+        return self.render(self.weights(rng, n) + offset, x)
+
+    def inputs(self, rng: Generator, n: int) -> Array:
         size = (n, self.n_demos + 1)
-        x = rng.uniform(SMALLEST, LARGEST, size) * rng.choice([-1, 1], size)
-        w = rng.uniform(-1, 1, (n, 1)) + offset
-        return np.stack([x, w * x], axis=2).reshape(n, -1)
+        return rng.uniform(SMALLEST, LARGEST, size) * rng.choice([-1, 1], size)
+
+    def weights(self, rng: Generator, n: int) -> Array:
+        return rng.uniform(-1, 1, (n, 1))
+
+    def render(self, w: Array, x: Array) -> Array:
+        return np.stack([x, w * x], axis=2).reshape(len(w), -1)
+
+    def latent_space(self) -> LatentSpace:
+        """The weight is the latent. This lets `shift=worst` search for the worst weights."""
+        return LatentSpace(draw=self.weights, noise=self.inputs, render=self.render)
 
     def demos(self) -> np.ndarray:
-        """Where each y stands. This gives the figure of loss against demonstrations."""
+        """Where each y stands. This gives the forecast, and the loss against demonstrations."""
         return np.arange(1, sum(self.shape), 2)[:, None]
 
     def labels(self) -> np.ndarray:

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gevrey_ood.api import evaluate, load_run, make_shift, make_task, plot, train
+    from gevrey_ood.api import evaluate, forecast, load_run, make_shift, make_task, plot, train
     from gevrey_ood.tasks import Shift, Task, check_task
     from gevrey_ood.theory import bracket_distance, gevrey_order, gevrey_order_along
     from gevrey_ood.training.objectives import Objective
@@ -16,6 +16,7 @@ __all__ = [
     "bracket_distance",
     "check_task",
     "evaluate",
+    "forecast",
     "gevrey_order",
     "gevrey_order_along",
     "load_run",

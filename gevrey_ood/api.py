@@ -16,6 +16,7 @@ from gevrey_ood.config.plan import Plan
 from gevrey_ood.config.search_path import config_folder
 from gevrey_ood.config.stored import stored_task, stored_values
 from gevrey_ood.errors import UserError
+from gevrey_ood.evaluation import forecast as forecasting
 from gevrey_ood.evaluation import tables
 from gevrey_ood.evaluation.results import Evaluation, origin_of
 from gevrey_ood.evaluation.spec import EvalSpec
@@ -27,6 +28,7 @@ from gevrey_ood.runs.run import Run
 from gevrey_ood.runs.sources import all_files
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks import NextStep, Shift, Task, check_task
+from gevrey_ood.theory.arrays import finite
 from gevrey_ood.workflow import snapshots
 from gevrey_ood.workflow.checks import check, warn
 from gevrey_ood.workflow.edits import edits
@@ -111,20 +113,42 @@ def evaluate(
     """
     shifts = [shifts] if isinstance(shifts, Shift) else list(shifts)
     check_task(task, shifts)
-    model = as_predictor(predictor, task.shape)
-    if model.shape != task.shape:
-        raise UserError(f"task has shape {task.shape}, but the predictor learnt {model.shape}")
+    model = _fitting(predictor, task)
     if model.task is not None:
         task.require_held_out(model.task)
         for shift in shifts:
             shift.require_held_out(task, model.task)
     defaults = Composer.new().compose().values["eval"]
     spec = EvalSpec.parse(defaults | {"by_demo": False} | _plain(settings))
+    if spec.samples:
+        raise UserError("samples: `evaluate` writes no file; give eval.samples to `train`")
     seed = model.seed if seed is None else seed
     origin = (model.origin or _origin_of_function(predictor)) | origin_of(task, seed)
     model = copy.copy(model)
     model.tokens_a_pass = spec.tokens_a_pass or model.tokens_a_pass
     return Evaluation(model, task, spec, seed, origin).run(shifts)[0]
+
+
+def forecast(
+    predictor: NextStep, task: Task, prompts: Any, level: float | None = None
+) -> forecasting.Forecast:
+    """The autoregressive loss to expect on `prompts`, (n, D), from their own demonstrations.
+
+    The result has `.mse` and `.se`, (H,). With a `level` such as 0.9, it also has `.low` and
+    `.high`, (n, H): an interval for each true step. Of whole chains, the steps are never read.
+    """
+    length, rows = task.shape[0], np.asanyarray(prompts)
+    if rows.ndim != 2 or not len(rows) or rows.shape[1] not in (length, sum(task.shape)):
+        raise UserError(f"prompts must have shape (n, {length}), not {rows.shape}")
+    known = finite("prompts", rows[:, :length], 2)
+    return forecasting.forecast(_fitting(predictor, task), task, known, level)
+
+
+def _fitting(predictor: NextStep, task: Task) -> Predictor:
+    model = as_predictor(predictor, task.shape)
+    if model.shape != task.shape:
+        raise UserError(f"task has shape {task.shape}, but the predictor learnt {model.shape}")
+    return model
 
 
 def _origin_of_function(function: Any) -> dict[str, str]:

@@ -38,6 +38,8 @@ def export_chains(composer: Composer, overrides: Sequence[str]) -> None:
     check_task(task, [shift])
     finite = shift.rows(task)
     n, suffix = spec.n if finite is None else len(finite), path.suffix.lower()
+    if not shift.has_steps(task):
+        raise UserError("shift.path holds prompts alone, and export writes whole chains")
     if suffix not in WRITTEN:
         raise UserError(f"path={path}: must end in one of {', '.join(WRITTEN)}")
     if n * sum(task.shape) * BYTES_A_NUMBER.get(suffix, TEXT_BYTES) > MAX_BYTES:

@@ -46,7 +46,10 @@ def choose(names: Cells, head: list[Cells], hints: Hints) -> tuple[list[int], Ce
     text = [i for i in kept if names and not any(map(VALUE.fullmatch, head[i]))]
     ours = {i: found for i in kept if names and (found := OUR_NAME.fullmatch(names[i]))}
     inputs, steps = (_in_order(ours, kind, key) for kind in ("x", "step"))
-    if inputs and steps:  # beside these, a column of text, or one after them all, is no input
+    prompts = hints.group == "shift" and set(kept) - set(text) == set(inputs)
+    if inputs and (
+        steps or prompts
+    ):  # beside these, a column of text, or one after them all, is no input
         kept = inputs + [i for i in kept if i not in (*ours, *text) and i < max(ours)] + steps
     if steps and (kept[-len(steps) :] != steps or (inputs and kept != inputs + steps)):
         raise LineError(None, f"the names leave the chain in doubt; list its columns in {key}")

@@ -25,6 +25,9 @@ def read_delimited(lines: list[str], hints: Hints, delimiter: str | None = None)
     columns = [list(cells) for cells in zip_longest(*(cells for _, cells in head), fillvalue="")]
     left, width = next(i for i, cells in enumerate(columns) if any(cells)), len(head[0][1])
     names = [""] * (len(names) == width - 1) + names  # R gives its index no name
+    no_steps = names[width:] and all(re.match(r"(?i)step", name) for name in names[width:])
+    if no_steps and hints.group == "shift":
+        names = names[:width]
     if names and len(names) != width and not hints.columns:
         raise LineError(head[0][0], f"{width} numbers under {len(names)} column names")
     picked, more, steps = choose(names[left:], columns[left:width], hints)

@@ -22,7 +22,7 @@ def read_json(lines: list[str], hints: Hints) -> Table:
 
     def row(line: int, text: str) -> Row:
         prompt, steps = map(_cells, map(_decode(line, text).get, ("input", "output")))
-        if not (prompt and steps) or [len(prompt), len(steps)] != shape:
+        if not prompt or [len(prompt), len(steps)] != shape:
             wanted = 'each line needs as many under "input" and "output" as the first'
             raise LineError(line, f"{len(prompt)} inputs and {len(steps)} outputs; {wanted}")
         return line, prompt + steps

@@ -54,7 +54,7 @@ class Searches:
         if not isinstance(found, dict):
             raise UserError(f"{shift.name}.search must return a dict of arrays")
         if self.folder is not None:
-            self.folder.mkdir(exist_ok=True)
+            self.folder.mkdir(parents=True, exist_ok=True)
             with atomic(self.folder / f"{name}.npz") as partial, partial.open("wb") as file:
                 np.savez(file, allow_pickle=False, **found)
         return found

@@ -13,23 +13,24 @@ def step_bounds(
     predictor: Predictor,
     source: Array,
     target: Array,
+    coupling: Coupling,
     eps: list[float],
     w2: float,
     lipschitz: list[float] | None,
-    coupling: Coupling | None = None,
 ) -> list[Row]:
     """Bounds on the autoregressive loss, from chains (n, D + H) and losses `eps` (H,).
 
-    The chains are coupled row by row, or else as `coupling` says. `w2` is that same coupling's.
+    `coupling` pairs the chains, and may leave out the mass that does not move. `w2` is its own.
     """
-    steps, rows = len(eps), np.arange(len(source))
-    i, j, mass = coupling or (rows, rows, np.full(len(rows), 1 / len(rows)))
+    steps, (i, j, mass) = len(eps), coupling
     x, y, weight = source[:, :-steps], target[:, :-steps], np.sqrt(mass * len(mass))
     f_x, f_y = predictor.rollout(x)[i], predictor.rollout(y)[j]
     r_x, r_y = f_x - source[i, -steps:], f_y - target[j, -steps:]
     bounds = []
     for h in range(steps):
-        row = {"bound_residual": residual_bound(eps[h], x[i], y[j], r_x[:, h], r_y[:, h], w2)}
+        row = {}
+        if not np.isnan(target[:, -steps:]).any():  # this one reads the shifted steps
+            row["bound_residual"] = residual_bound(eps[h], x[i], y[j], r_x[:, h], r_y[:, h], w2)
         if lipschitz is not None:
             ends = weight * f_x[:, h], weight * f_y[:, h]
             row["bound_repaired"] = repaired_bound(eps[h], *ends, lipschitz[h], w2)

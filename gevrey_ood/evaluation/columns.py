@@ -63,9 +63,19 @@ TABLES: dict[str, list[Column]] = {
         Column("bound_residual", "bound", label="residual", mode="autoregressive"),
         *_MADE_WITH,
         Column("shift_detected", type="boolean"),
+        *_with_errors("loss", "mse_forecast", label="forecast"),
+        Column("shift_note", type="string"),
     ],
     "by_demo": [*_ORIGIN, *_SHIFT, *_counts("demos"), *_LOSS, *_MADE_WITH],
     "trajectory": [*_ORIGIN, *_counts("train_step"), *_SHIFT, *_LOSS, *_MADE_WITH],
+    "samples": [
+        *_names("run", "model"),
+        *_SHIFT,
+        *_counts("n", "prompt", "step"),
+        *_names("latent", "query"),
+        *map(Column, ("target", "prediction", "prediction_teacher_forced", "squared_error")),
+        *_MADE_WITH,
+    ],
     "smoothness": [
         *_ORIGIN,
         *_SHIFT,
@@ -86,6 +96,7 @@ KEYS = {
     "results": _RESULT_KEY,
     "by_demo": [*_RESULT_KEY, "demos"],
     "trajectory": [*_RESULT_KEY, "train_step"],
+    "samples": ["run", "shift_id", "n", "prompt", "step"],
     "smoothness": ["run", "shift_id", "step"],
 }
 """A table has one row for each key. A file must have these columns; it may lack any other."""

@@ -38,7 +38,7 @@ def measure(task: Task, shift: Shift, n: int, cache: Path | None) -> tuple[Pairs
             if stored.pop("checksum") != digest(stored | {"key": key}, 24):
                 raise ValueError
             coupling = stored["coupling"] and Coupling(*map(np.array, stored["coupling"]))
-            return Pairs(task, shift, coupling), stored["columns"]
+            return Pairs.of(task, shift, coupling), stored["columns"]
         except (OSError, ValueError, KeyError):  # absent or damaged: measure it again
             pairs, columns = _measure(task, shift, n)
         plain = pairs.coupling and [part.tolist() for part in pairs.coupling]
@@ -62,5 +62,7 @@ def _measure(task: Task, shift: Shift, n: int) -> tuple[Pairs, Columns]:
     columns: Columns = {"shift_detected": bracket.detected}
     for name, estimate in zip(NAMES, (*bracket, *l1), strict=False):
         if estimate is not None:
-            columns[name], columns[f"{name}_se"] = estimate
+            # W1 depends on the difference of two distributions alone, so unmoved mass adds nothing.
+            weight = pairs.share ** (0.5 if name == "w2_upper" else 1)
+            columns[name], columns[f"{name}_se"] = (weight * value for value in estimate)
     return pairs, columns

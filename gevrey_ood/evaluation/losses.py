@@ -1,17 +1,22 @@
 """Squared errors of predictors on streams of chains, in flat memory."""
 
+import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from gevrey_ood.errors import UserError
+from gevrey_ood.errors import UserError, one_line
+from gevrey_ood.evaluation.forecast import held_out
 from gevrey_ood.models import Predictor
-from gevrey_ood.tasks import Array, Task
+from gevrey_ood.tasks import Array, Shift, Task
+from gevrey_ood.tasks.batches import fresh_chains
 
+log = logging.getLogger(__name__)
 Row = dict[str, Any]
+MODES = "teacher_forced", "autoregressive"
 
 
 class _Losses:
@@ -63,6 +68,47 @@ def score(
             for row in x.rows(predictor="model", mode="teacher_forced", demos=count)
         ],
     )
+
+
+def forecasts(task: Task, name: str, predictor: Predictor, chunks: Iterable[Array]) -> list[Row]:
+    """One predictor's forecast by (mode, step), from the prompts of the chains alone."""
+    chains = (held_out(task, chunk[:, : task.shape[0]]) for chunk in chunks)
+    try:
+        rows = score(task, {name: predictor}, chains)[0]
+    except ValueError as error:  # a solver may need demonstrations that all differ
+        cause = one_line(error, 120)
+        log.warning("%s has no forecast: with a demonstration held out, %s", name, cause)
+        return []
+    return [{key.replace("mse", "mse_forecast"): v for key, v in row.items()} for row in rows]
+
+
+def under(
+    task: Task, shift: Shift, seed: int, n: int, measure: Callable[[Iterable[Array]], list[Row]]
+) -> list[Row]:
+    """The rows that `measure` gives on n fresh chains under `shift`.
+
+    If the shift has strata, each gets half of the chains, and counts by its share of the mass.
+    """
+    if (strata := shift.strata(task)) is None:
+        return measure(fresh_chains(task, shift, seed, n))
+    moved = measure(fresh_chains(task, strata.moved, seed, n // 2))
+    apart = seed + 2**64  # no run has this seed, so the two halves are independent
+    unmoved = measure(fresh_chains(task, strata.unmoved, apart, n - n // 2))
+    known = {_key(row): row for row in unmoved}
+    return [_mixed(row, known[_key(row)], strata.share) for row in moved if _key(row) in known]
+
+
+def _key(row: Row) -> tuple[Any, ...]:
+    return row["predictor"], row["mode"], row["step"], row.get("demos")
+
+
+def _mixed(moved: Row, unmoved: Row, share: float) -> Row:
+    mixed = moved | {"n": moved["n"] + unmoved["n"]}
+    for name in {"mse", "mse_forecast"} & moved.keys():
+        mixed[name] = share * moved[name] + (1 - share) * unmoved[name]
+        a, b = moved[f"{name}_se"], unmoved[f"{name}_se"]
+        mixed[f"{name}_se"] = None if None in (a, b) else math.hypot(share * a, (1 - share) * b)
+    return mixed
 
 
 def demo_counts(task: Task) -> list[int]:

@@ -1,6 +1,5 @@
 """Pairs of a training chain and a shifted chain, drawn from a coupling."""
 
-import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,12 +21,18 @@ class Pairs:
     shift: Shift
     coupling: Coupling | None = None
     """Of the latents, or for a finite shift of the rows of `samples`."""
+    share: float = 1.0
+    """The mass that these pairs stand for. The rest does not move."""
 
     @classmethod
     def solve(cls, task: Task, shift: Shift) -> "Pairs":
-        return cls(
-            task, shift, _couple_latents(task, shift) if isinstance(shift, LatentShift) else None
-        )
+        coupling = _couple_latents(task, shift) if isinstance(shift, LatentShift) else None
+        return cls.of(task, shift, coupling)
+
+    @classmethod
+    def of(cls, task: Task, shift: Shift, coupling: Coupling | None) -> "Pairs":
+        strata = shift.strata(task)
+        return cls(task, strata.moved, None, strata.share) if strata else cls(task, shift, coupling)
 
     @property
     def finite(self) -> bool:
@@ -44,10 +49,23 @@ class Pairs:
                 shift.render(task, target[self.coupling.target[k]], noise),
             )
         if not self.finite:
-            return task.sample(copy.deepcopy(rng), n), shift.sample(task, rng, n)
+            return shift.coupled_sample(task, rng, n)
         x, y = self._some_of_each(rng, min(n, LARGEST_BLOCK))
         x, y, length = x[: len(y)], y[: len(x)], task.shape[0]
         return x, y[solve(distances(x[:, :length], y[:, :length])).plan.argmax(axis=1)]
+
+    def draw_moved(self, rng: Generator, n: int, most: int) -> tuple[Array, Array, Coupling]:
+        """Up to n pairs whose prompts differ, and the mass of each.
+
+        Among n pairs there may be none of a rare move. So if any are equal, `most` are drawn.
+        """
+        length, (x, y) = self.task.shape[0], self.draw(rng, n)
+        if (x[:, :length] == y[:, :length]).all(axis=1).any():
+            x, y = self.draw(rng, max(n, most))
+        moved = np.flatnonzero((x[:, :length] != y[:, :length]).any(axis=1))
+        kept = moved[:n] if len(moved) else np.arange(n)
+        rows, mass = np.arange(len(kept)), self.share * len(moved) / len(x) / len(kept)
+        return x[kept], y[kept], Coupling(rows, rows, np.full(len(kept), mass))
 
     def samples(self, n: int) -> tuple[Array, Array]:
         """For a finite shift: the task's test rows or else n of its chains, and all the shift's."""

@@ -1,8 +1,10 @@
 """Evaluate a predictor under shifts: losses, distances and bounds, as rows."""
 
+import itertools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -10,15 +12,18 @@ import pandas as pd
 from gevrey_ood.evaluation import distances, tables
 from gevrey_ood.evaluation.adaptive import Searches
 from gevrey_ood.evaluation.bounds import step_bounds
-from gevrey_ood.evaluation.losses import Row, score
+from gevrey_ood.evaluation.forecast import no_forecast
+from gevrey_ood.evaluation.losses import MODES, Row, forecasts, score, under
+from gevrey_ood.evaluation.pairs import Pairs
 from gevrey_ood.evaluation.spec import EvalSpec
 from gevrey_ood.models import Predictor, as_predictor
 from gevrey_ood.tasks import AdaptiveShift, Array, NoShift, Shift, Task
-from gevrey_ood.tasks.batches import fresh_chains
 from gevrey_ood.tasks.streams import Stream, generator
 from gevrey_ood.theory import paper_curve
 
 log = logging.getLogger(__name__)
+Chunks = Iterable[Array]
+Measure = Callable[[Chunks], list[Row]]
 TRAIN = {"shift_id": "train", "shift_type": "train"}
 NO_DISTANCE = {
     f"{name}{se}": 0.0 for name in ("w1_lower", "w1_upper", "w2_upper") for se in ("", "_se")
@@ -35,6 +40,7 @@ def describe(task: Task, shift: Shift) -> Row:
         "shift_side": side,
         "disjoint": shift.disjoint(task),
         "w1_paper": shift.paper_distance(task),
+        "shift_note": shift.what_moved(task),
     }
 
 
@@ -60,35 +66,62 @@ class Evaluation:
     _said: set[str] = field(default_factory=set)
 
     def run(
-        self, shifts: Sequence[Shift], trained_on: Iterable[Array] | None = None
+        self, shifts: Sequence[Shift], trained_on: Callable[[], Chunks] | None = None
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The `results` and `by_demo` tables: in distribution, and under each shift."""
+        """The `results` and `by_demo` tables: in distribution, and under each shift.
+
+        `trained_on` gives the last chains of the training.
+        """
         references = self.task.references() if self.spec.references else {}
         self._predictors = {"model": self.predictor} | {
             name: as_predictor(reference, self.task.shape) for name, reference in references.items()
         }
         searches = Searches(self.predictor, self.task, self.seed, self.own_folder)
         if trained_on is not None:
-            self._score(TRAIN | {"eval_id": self.spec.results_id(self.task, NoShift())}, trained_on)
+            columns = TRAIN | {"eval_id": self.spec.results_id(self.task, NoShift())}
+            self._score(columns, lambda measure: measure(trained_on()))
+        bound = [searches.bind(shift) for shift in {s.id: s for s in shifts}.values()]
+        for shift in bound:
+            shift.strata(self.task)  # a budget that cannot be spent fails before the long part
         fresh = self._score_shift(NoShift(), NO_DISTANCE if self.spec.distance else {})
         eps = [row["mse"] for row in fresh if row["mode"] == "autoregressive"]
-        for shift in {shift.id: shift for shift in shifts}.values():
+        for shift in bound:
             if not isinstance(shift, NoShift):
-                self._add(searches.bind(shift), eps)
+                self._add(shift, eps)
         return tables.frame("results", self._results), tables.frame("by_demo", self._by_demo)
 
-    def _score(self, columns: Row, chunks: Iterable[Array]) -> list[Row]:
-        """Adds every predictor's rows, and returns the model's for the caller to complete."""
+    def _score(
+        self, columns: Row, on_chains: Callable[[Measure], list[Row]], size: int | None = None
+    ) -> list[Row]:
+        """Adds every predictor's rows, and returns the model's for the caller to complete.
+
+        `size` is the number of prompts, if their steps are unknown.
+        """
+        losses = on_chains(self._losses) if size is None else self._without_losses(size)
+        self._by_demo += [self.origin | columns | row for row in losses if "demos" in row]
+        rows = {_key(row): self.origin | columns | row for row in losses if "demos" not in row}
+        if self.spec.forecast and not (reason := no_forecast(self.task)):
+            for name, predictor in self._predictors.items():
+                for row in on_chains(partial(forecasts, self.task, name, predictor)):
+                    rows[_key(row)] |= row
+        elif self.spec.forecast and size is not None:
+            self._say(f"mse_forecast stays empty too: {reason}")
+        self._results += rows.values()
+        return [row for row in rows.values() if row["predictor"] == "model"]
+
+    def _losses(self, chunks: Chunks) -> list[Row]:
         losses, by_demo = score(self.task, self._predictors, chunks, self.spec.by_demo)
-        rows = [self.origin | columns | row for row in losses]
-        self._results += rows
-        self._by_demo += [self.origin | columns | row for row in by_demo]
-        return [row for row in rows if row["predictor"] == "model"]
+        return losses + by_demo
+
+    def _without_losses(self, n: int) -> list[Row]:
+        keys = itertools.product(self._predictors, MODES, range(1, self.task.shape[1] + 1))
+        return [{"predictor": name, "mode": mode, "step": h, "n": n} for name, mode, h in keys]
 
     def _score_shift(self, shift: Shift, distance: Row) -> list[Row]:
-        chunks = fresh_chains(self.task, shift, self.seed, self.spec.n)
-        made_with = {"eval_id": self.spec.results_id(self.task, shift)}
-        return self._score(describe(self.task, shift) | distance | made_with, chunks)
+        task, prompts = self.task, None if shift.has_steps(self.task) else shift.rows(self.task)
+        columns = describe(task, shift) | distance | {"eval_id": self.spec.results_id(task, shift)}
+        on_chains = partial(under, task, shift, self.seed, self.spec.n)
+        return self._score(columns, on_chains, None if prompts is None else len(prompts))
 
     def _add(self, shift: Shift, eps: list[float]) -> None:
         task, spec, distance = self.task, self.spec, dict[str, float]()
@@ -102,16 +135,20 @@ class Evaluation:
         if spec.bounds and not spec.distance:
             self._say("both bounds stay empty: they need eval.distance=true")
         if spec.bounds and distance:
-            if pairs.finite:
-                sides, coupling = pairs.samples(spec.distance_pairs), pairs.coupling
-            else:
-                rng = generator(self.seed, Stream.BOUNDS)
-                sides, coupling = pairs.draw(rng, spec.bound_pairs), None
-            w2, constants = distance["w2_upper"], self._lipschitz(shift)
-            bounds = step_bounds(self.predictor, *sides, eps, w2, constants, coupling)
+            bounds = self._bounds(shift, pairs, eps, distance["w2_upper"])
             for row in rows:
                 if row["mode"] == "autoregressive":
                     row |= bounds[row["step"] - 1]
+
+    def _bounds(self, shift: Shift, pairs: Pairs, eps: list[float], w2: float) -> list[Row]:
+        if pairs.finite:
+            (source, target), coupling = pairs.samples(self.spec.distance_pairs), pairs.coupling
+            assert coupling is not None
+        else:
+            sizes = self.spec.bound_pairs, self.spec.distance_pairs
+            source, target, coupling = pairs.draw_moved(generator(self.seed, Stream.BOUNDS), *sizes)
+        constants = self._lipschitz(shift)
+        return step_bounds(self.predictor, source, target, coupling, eps, w2, constants)
 
     def _lipschitz(self, shift: Shift) -> list[float] | None:
         constants = shift.lipschitz_constants(self.task)
@@ -124,3 +161,7 @@ class Evaluation:
         if message not in self._said:
             self._said.add(message)
             log.info(message)
+
+
+def _key(row: Row) -> tuple[str, str, int]:
+    return row["predictor"], row["mode"], row["step"]

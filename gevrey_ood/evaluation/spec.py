@@ -10,6 +10,7 @@ VERSION = 1
 """Raise this when a result changes, so that sweeps evaluate their stored runs again."""
 _SMOOTHNESS = {"segments", "max_degree"}
 _NOT_IN_RESULTS = {"figures", "again", "tokens_a_pass", "smoothness", *_SMOOTHNESS}
+_NOT_IN_RESULTS |= {"forecast", "samples"}  # these add to a row, and change nothing in it
 
 
 class EvalSpec(Settings):
@@ -18,6 +19,8 @@ class EvalSpec(Settings):
     n: int = Field(ge=2, le=10**8)
     references: bool
     by_demo: bool
+    forecast: bool
+    samples: int = Field(ge=0, le=100_000)
     distance: bool
     distance_pairs: int = Field(ge=16, le=2**17)
     bounds: bool

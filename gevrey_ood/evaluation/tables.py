@@ -24,6 +24,11 @@ def frame(name: str, rows: Iterable[Mapping[str, Any]] = ()) -> pd.DataFrame:
     return pd.DataFrame(list(rows), columns=names(name), dtype=object).astype(_types(name))
 
 
+def conform(name: str, table: pd.DataFrame) -> pd.DataFrame:
+    """The same, from a table."""
+    return table.reindex(columns=names(name)).astype(_types(name))
+
+
 def read_csv(path: Path, **options: Any) -> pd.DataFrame:
     """With every digit. Before 3.1, pandas has to be asked for that."""
     if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):

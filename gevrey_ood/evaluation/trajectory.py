@@ -1,26 +1,28 @@
 """A snapshot's losses: the rows of one training step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
 from gevrey_ood.evaluation import tables
-from gevrey_ood.evaluation.losses import score
+from gevrey_ood.evaluation.losses import Row, score, under
 from gevrey_ood.evaluation.results import describe
 from gevrey_ood.evaluation.spec import EvalSpec
 from gevrey_ood.models import Predictor
-from gevrey_ood.tasks import Shift, Task
-from gevrey_ood.tasks.batches import fresh_chains
+from gevrey_ood.tasks import Array, Shift, Task
 
 
 def trace(
     snapshot: Predictor, train_step: int, task: Task, shifts: Sequence[Shift], spec: EvalSpec
 ) -> pd.DataFrame:
     """Rows of the `trajectory` table, on the same prompts as those of `results`."""
+
+    def losses(chunks: Iterable[Array]) -> list[Row]:
+        return score(task, {"model": snapshot}, chunks)[0]
+
     rows = []
     for shift in shifts:
         common = (snapshot.origin or {}) | describe(task, shift)
         common |= {"train_step": train_step, "eval_id": spec.results_id(task, shift)}
-        chunks = fresh_chains(task, shift, snapshot.seed, spec.n)
-        rows += [common | row for row in score(task, {"model": snapshot}, chunks)[0]]
+        rows += [common | row for row in under(task, shift, snapshot.seed, spec.n, losses)]
     return tables.frame("trajectory", rows)

@@ -16,6 +16,14 @@ from gevrey_ood.reporting.summary import BASELINES, over_seeds, select, under_sh
 MODES = {"teacher_forced": (style.BLUE, "o"), "autoregressive": (style.RED, "s")}
 BESIDE = [style.GREEN, style.PINK, style.ORANGE, style.SKY]
 LEVELS = {"none": ("in distribution", ":"), "train": ("trained-on prompts", "-.")}
+RING: dict[str, Any] = {
+    "color": "black",
+    "ls": "none",
+    "marker": "o",
+    "markersize": 7,
+    "mfc": "none",
+    "mew": 0.6,
+}
 ROUND_OFF = 1e-12
 ROOM = 10
 
@@ -35,6 +43,8 @@ def loss_figure(rows: pd.DataFrame, spec: FigureSpec, references: bool = False) 
         for step, panel in axes.items():
             here = points[points["step"] == step].sort_values("x")
             _draw(panel, here, select(levels, {"step": step, "predictor": "model"}), spec)
+            if spec.xscale == "log":
+                panel.set_xscale("log")
             if references:
                 _draw_references(panel, here)
             if names:
@@ -67,11 +77,18 @@ def _draw(panel: Axes, points: pd.DataFrame, levels: pd.DataFrame, spec: FigureS
         _draw_levels(panel, last, levels[levels["mode"] == spec.modes[-1]], *named)
     free = model[model["mode"] == "autoregressive"]
     if not several:
-        others = [c for c in (*of_kind("bound"), *of_kind("loss")) if c.label not in ("", "paper")]
+        others = [column for column in of_kind("bound") if column.label != "paper"]
         for column, colour in zip(others, itertools.cycle(BESIDE)):
-            label = f"{column.label} bound" if column.kind == "bound" else column.label
-            _lines(panel, free, column.name, label, spec, color=colour)
-    if spec.x != "w1_upper":
+            _lines(panel, free, column.name, f"{column.label} bound", spec, color=colour)
+    for column in (c for c in of_kind("loss") if c.label):
+        # Rings, since a good forecast would hide the loss's own line.
+        if not several or free["mse"].isna().any():
+            _line(panel, free, column.name, label=column.label, **RING)
+    if spec.x == "w1_upper":  # the paper's curve belongs here only where its distance is this one
+        same = np.isclose(free["w1_paper"], free["w1_upper"], rtol=0.1, atol=0)
+        curve = free[same].drop_duplicates("w1_paper").assign(x=lambda rows: rows["w1_paper"])
+        _line(panel, curve, "bound_paper", color="black", label="paper's curve")
+    else:
         curve = free.dropna(subset="bound_paper").groupby("x")["bound_paper"]
         if curve.ngroups and (curve.max() <= 1.000001 * curve.min()).all():
             _line(

@@ -62,6 +62,8 @@ def _line(point: pd.DataFrame) -> dict[str, str]:
 
 
 def _with_interval(row: Any) -> str:
+    if pd.isna(row["mse"]):  # prompts with no steps
+        return "" if pd.isna(row["mse_forecast"]) else f"forecast {row['mse_forecast']:.2e}"
     interval = "" if pd.isna(row["low"]) else f" ({row['low']:.1e}, {row['high']:.1e})"
     return f"{row['mse']:.2e}{interval}"
 

@@ -49,6 +49,7 @@ class FigureSpec(Settings):
     x: Literal["shift_value", "shift_size", "w1_upper", "curvature", "order", "series"] = (
         "shift_value"
     )
+    xscale: Literal["linear", "log"] = "linear"
     steps: list[int] | None = None
     modes: list[Mode] = ["teacher_forced", "autoregressive"]
 

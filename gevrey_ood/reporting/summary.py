@@ -34,7 +34,7 @@ def over_seeds(rows: pd.DataFrame) -> pd.DataFrame:
         rows = rows.assign(series="")
     points = rows.groupby([*_POINT, "n"], dropna=False, sort=False).agg(
         se=("mse", "sem"),
-        seeds=("mse", "count"),
+        seeds=("mse", "size"),
         shift_side=("shift_side", "first"),
         **{c.name: (c.name, "mean") for c in of_kind("size", "loss", "distance", "bound")},
     )

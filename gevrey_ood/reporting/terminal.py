@@ -3,12 +3,13 @@
 import pandas as pd
 
 from gevrey_ood.console import align
-from gevrey_ood.evaluation.columns import of_kind
+from gevrey_ood.evaluation.columns import Kind, of_kind
 
 NAMES = {"train": "trained-on prompts", "none": "in distribution"}
 UNLEARNT = "no better than `constant`"
 LEARNT = 0.9
 """The share of `constant`'s loss below which a model has learnt something."""
+KINDS: tuple[Kind, Kind] = "loss", "bound"
 
 
 def results_table(results: pd.DataFrame, requested: str) -> str:
@@ -17,9 +18,12 @@ def results_table(results: pd.DataFrame, requested: str) -> str:
     model = model.sort_values("shift_value", na_position="first", kind="stable")
     last = int(model["step"].max())
     forced = {"step 1": 1, f"step {last} TF": last} if last > 1 else {}
-    header = ["shift", *forced, f"step {last}" + " AR" * (last > 1), "± se", "W1"]
-    beside = [c for c in of_kind("loss", "bound") if c.label and model[c.name].notna().any()]
-    lines = [[*header, *(column.label for column in beside), ""]]
+    header = ["shift", *forced, f"step {last}" + " AR" * (last > 1), "± se"]
+    others, bounds = (
+        [c for c in of_kind(kind) if c.label and model[c.name].notna().any()] for kind in KINDS
+    )
+    header += [word for column in others for word in (column.label, "± se")]
+    lines = [[*header, "W1", *(column.label for column in bounds), ""]]
     for name, rows in model.groupby("shift_id", sort=False):
         losses = rows.set_index(["mode", "step"])
         free = losses.loc["autoregressive", last]
@@ -28,12 +32,16 @@ def results_table(results: pd.DataFrame, requested: str) -> str:
             NAMES.get(name, name) + (" *" if name == requested else ""),
             *map(_number, [*numbers, free["mse"]]),
             _number(free["mse_se"], 0),
+            *(t for c in others for t in (_number(free[c.name]), _number(free[f"{c.name}_se"], 0))),
             _bracket(free),
-            *(_number(free[column.name]) for column in beside),
+            *(_number(free[column.name]) for column in bounds),
             _flags(rows),
         ])  # fmt: skip
     key = "Mean squared error. TF: teacher-forced, AR: autoregressive, *: requested."
-    return f"{align(lines)}\n{key} Bounds are for step {last}."
+    which = "The forecast and bounds are" if model["mse_forecast"].notna().any() else "Bounds are"
+    notes = model.dropna(subset="shift_note").drop_duplicates("shift_id")
+    said = [f"{row.shift_id}: {row.shift_note}." for row in notes.itertuples()]
+    return "\n".join([align(lines), f"{key} {which} for step {last}.", *said])
 
 
 def _bracket(row: pd.Series) -> str:

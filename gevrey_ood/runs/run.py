@@ -147,7 +147,7 @@ class Run:
 
     def forget_evaluations(self) -> None:
         """Remove what was measured on weights that are about to be replaced."""
-        for name in ("results", "by_demo", "smoothness", "trajectory"):
+        for name in ("results", "by_demo", "smoothness", "trajectory", "samples"):
             self.table(name).unlink(missing_ok=True)
         for pattern in ("loss_vs_*", "coefficient_decay.*", "trajectory.p*"):
             for path in self.path.glob(pattern):

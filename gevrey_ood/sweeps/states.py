@@ -2,7 +2,7 @@
 
 from gevrey_ood.errors import Damaged
 from gevrey_ood.reporting.terminal import unlearnt
-from gevrey_ood.workflow import figures, rows, snapshots, store
+from gevrey_ood.workflow import figures, missing, rows, snapshots, store
 from gevrey_ood.workflow.checks import fault
 from gevrey_ood.workflow.edits import edits
 from gevrey_ood.workflow.job import Job
@@ -12,7 +12,7 @@ def state_of(job: Job) -> str:
     """`done`, `incomplete`, `failed`, `not started`, or `unusable` with its cause in brackets."""
     try:
         cause = fault(job.plan)
-        return f"unusable ({cause})" if cause else rows.state(job.plan, job.shifts)
+        return f"unusable ({cause})" if cause else missing.state(job.plan, job.shifts)
     except Damaged as error:
         return f"unusable ({error})"
 
@@ -21,12 +21,9 @@ def has_work(job: Job, state: str) -> bool:
     plan, shifts = job.plan, job.shifts
     if state.startswith("unusable"):
         return plan.retrain and not fault(plan)
-    if state != "done" or plan.retrain or plan.eval.again:
+    if state != "done" or plan.retrain or any(missing.work_left(plan, shifts)):
         return True
-    missing = rows.missing_shifts, rows.missing_smoothness
-    return any(find(plan, shifts, or_doubtful=True) for find in missing) or any(
-        find(plan, shifts) for find in (store.misplaced, figures.undrawn)
-    )
+    return bool(store.misplaced(plan, shifts) or figures.undrawn(plan, shifts))
 
 
 def cautions(job: Job) -> list[str]:

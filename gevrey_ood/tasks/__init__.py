@@ -5,7 +5,9 @@ from gevrey_ood.tasks.checks import check_task
 from gevrey_ood.tasks.cot import ChainOfThought
 from gevrey_ood.tasks.cot_shifts import Permute, Scale
 from gevrey_ood.tasks.file import FileShift, FileTask
+from gevrey_ood.tasks.latents import LatentSpace
 from gevrey_ood.tasks.mean_square import MeanSquare, Range
+from gevrey_ood.tasks.worst import Worst
 
 __all__ = [
     "AdaptiveShift",
@@ -14,6 +16,7 @@ __all__ = [
     "FileShift",
     "FileTask",
     "LatentShift",
+    "LatentSpace",
     "MeanSquare",
     "NextStep",
     "NoShift",
@@ -22,5 +25,6 @@ __all__ = [
     "Scale",
     "Shift",
     "Task",
+    "Worst",
     "check_task",
 ]

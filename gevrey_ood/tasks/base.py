@@ -4,11 +4,12 @@ A *chain* is a row of D + H real numbers: a prompt of length D, then H steps to 
 chains have shape (n, D + H) and are float64.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
@@ -17,6 +18,7 @@ from pydantic import Field, PrivateAttr
 from gevrey_ood.errors import UserError
 from gevrey_ood.runs.sources import is_ours
 from gevrey_ood.settings import Settings
+from gevrey_ood.tasks.latents import LatentSpace
 from gevrey_ood.tasks.streams import Stream, generator
 from gevrey_ood.theory.arrays import Array, Indices
 
@@ -89,6 +91,10 @@ class Task(Settings, ABC):
         """Whether demonstrations carry noise that the query's steps do not."""
         return False
 
+    def latent_space(self) -> LatentSpace | None:
+        """How `sample` makes chains from latents. `shift=worst` searches among these."""
+        return None
+
     def references(self) -> dict[str, NextStep]:
         """Predictors to score beside the model. Extend this; do not replace it."""
 
@@ -139,6 +145,14 @@ class PaperCurve(Settings):
     quadratic: float | None = Field(ge=0)
 
 
+class Strata(NamedTuple):
+    """A shift as the `share` of the mass that moves, and the rest, which stays as it is."""
+
+    share: float
+    moved: "Shift"
+    unmoved: "Shift"
+
+
 class Shift(Settings, ABC):
     """A test distribution, made from a task's training distribution."""
 
@@ -161,6 +175,26 @@ class Shift(Settings, ABC):
 
     def rows(self, task: Any) -> Array | None:
         """All the chains of a shift that is a finite data set; otherwise None."""
+        return None
+
+    def has_steps(self, task: Any) -> bool:
+        """False if only its prompts are known. The steps of its chains are then NaN."""
+        return True
+
+    def coupled_sample(self, task: Any, rng: Generator, n: int) -> tuple[Array, Array]:
+        """n training chains, and the shifted chains that they are paired with."""
+        return task.sample(copy.deepcopy(rng), n), self.sample(task, rng, n)
+
+    def sample_with_latents(self, task: Any, rng: Generator, n: int) -> tuple[Array, Array] | None:
+        """The latents (n, p) behind `sample`, and those chains, if it has any."""
+        return None
+
+    def strata(self, task: Any) -> Strata | None:
+        """Its two parts, if only some mass moves. Measured apart, a rare move is never missed."""
+        return None
+
+    def what_moved(self, task: Any) -> str | None:
+        """A sentence for the user, if its settings do not say where the mass goes."""
         return None
 
     @property
@@ -238,6 +272,11 @@ class NoShift(Shift):
     def rows(self, task: Task) -> Array | None:
         return task.test_rows()
 
+    def sample_with_latents(self, task: Task, rng: Generator, n: int) -> tuple[Array, Array] | None:
+        space, chains = task.latent_space(), task.sample(copy.deepcopy(rng), n)
+        latents = space.behind(chains, rng) if space else None
+        return None if latents is None else (latents, chains)
+
 
 class LatentShift(Shift):
     """A shift from one finite set of equally likely latents to another.
@@ -258,7 +297,11 @@ class LatentShift(Shift):
         """Chains from latents (n, p) and noise (n, ...), or one noise (1, ...) for them all."""
 
     def sample(self, task: Task, rng: Generator, n: int) -> Array:
-        return self.render(task, rng.choice(self.latents(task)[1], n), self.noise(task, rng, n))
+        return self.sample_with_latents(task, rng, n)[1]
+
+    def sample_with_latents(self, task: Task, rng: Generator, n: int) -> tuple[Array, Array]:
+        latents = rng.choice(self.latents(task)[1], n)
+        return latents, self.render(task, latents, self.noise(task, rng, n))
 
 
 class AdaptiveShift(Shift):
@@ -283,6 +326,6 @@ class AdaptiveShift(Shift):
 
     def bound(self, found: dict[str, Array]) -> Self:
         """A copy of this shift that samples with the result of a search."""
-        copy = self.model_copy()
-        copy._found = found
-        return copy
+        ready = self.model_copy()
+        ready._found = found
+        return ready

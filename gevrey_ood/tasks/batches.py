@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import Generator
 
 from gevrey_ood.tasks.base import Array, Shift, Task
 from gevrey_ood.tasks.streams import Stream, generator
@@ -45,13 +46,23 @@ def fresh_chains(task: Task, shift: Shift, seed: int, n: int) -> Iterator[Array]
 
     Every shift gets the same random numbers, so a curve shows the shift and not the draw.
     """
-    size = max(1, BLOCK_NUMBERS // sum(task.shape))
     rows = shift.rows(task)
     if rows is not None:
-        yield from np.array_split(rows, -(-len(rows) // size))
+        yield from np.array_split(rows, -(-len(rows) // _chunk_size(task)))
         return
+    for rng, size in fresh_draws(task, seed, n):
+        yield shift.sample(task, rng, size)
+
+
+def fresh_draws(task: Task, seed: int, n: int) -> Iterator[tuple[Generator, int]]:
+    """The generator and the size of each chunk of `fresh_chains`."""
+    size = _chunk_size(task)
     for index, start in enumerate(range(0, n, size)):
-        yield shift.sample(task, generator(seed, Stream.EVALUATION, index), min(size, n - start))
+        yield generator(seed, Stream.EVALUATION, index), min(size, n - start)
+
+
+def _chunk_size(task: Task) -> int:
+    return max(1, BLOCK_NUMBERS // sum(task.shape))
 
 
 def far_centre(task: Task) -> Array | None:

@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from gevrey_ood.presets import default
 from gevrey_ood.tasks.base import MAX_LENGTH, Array, Indices, Task
 from gevrey_ood.tasks.keys import Alpha, Seed
+from gevrey_ood.tasks.latents import LatentSpace
 from gevrey_ood.tasks.split import held_out_mask, requested_count
 from gevrey_ood.tasks.streams import Stream, generator
 
@@ -97,6 +98,10 @@ class CotChains(Task):
 
     def training_sample(self, rng: Generator, n: int, clean: bool = False) -> Array:
         return self.render(rng.choice(self.split[0], n), self.draw_noise(rng, n, clean))
+
+    def latent_space(self) -> LatentSpace:
+        kept = self.split[0]
+        return LatentSpace(lambda rng, n: rng.choice(kept, n), self.render, self.draw_noise, kept)
 
     def demos(self) -> Indices:
         return np.arange(sum(self.shape)).reshape(self.n_demos + 1, -1)[:, 1:]

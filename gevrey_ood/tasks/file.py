@@ -30,7 +30,7 @@ class _Source(Settings):
     header: bool | None = None
     index: bool | None = None
     decimal: Literal["point", "comma"] | None = None
-    columns: list[str] | None = Field(default=None, min_length=2)
+    columns: list[str] | None = Field(default=None, min_length=1)
 
     @field_validator("path")
     @classmethod
@@ -157,7 +157,7 @@ class FileTask(_Source, Task):
 
 
 class FileShift(_Source, Shift):
-    """Every row of a file, with the task's own prompt length and number of steps."""
+    """Every row of a file: the task's own length of prompt, and its steps or none."""
 
     name = "file"
 
@@ -179,25 +179,36 @@ class FileShift(_Source, Shift):
         return digest([content, self.table.examples], 16) if self.table.examples else content
 
     def check(self, task: Task) -> None:
-        (length, steps), width = task.shape, self.rows(task).shape[1]
+        (length, steps), width = task.shape, self._numbers(task).shape[1]
         ours, theirs = self.table.names, task.table.names if isinstance(task, FileTask) else ()
         if not self.columns and _moved(ours, theirs):
             raise UserError(
                 f"{self.path} has the columns {', '.join(ours)}, and the task has "
                 f"{', '.join(theirs)}; give their order in shift.columns"
             )
-        if width != length + steps or self.table.n_steps not in (None, steps):
+        whole = width == length + steps and self.table.n_steps in (None, steps)
+        if not whole and self.has_steps(task):
             outputs = f", {self.table.n_steps} of them outputs" if self.table.n_steps else ""
             raise UserError(
                 f"{self.path}, line {self.table.first_line}: {width} numbers{outputs}; "
                 f"task={task.name} needs {length + steps} ({length} of prompt, then {steps} steps)"
+                f", or {length} for prompts alone"
                 + "; shift.columns chooses among them"
                 * (bool(ours) and width > length + steps)
             )
         if self.lipschitz is not None and len(self.lipschitz) not in (1, steps):
             raise UserError(f"shift.lipschitz={self.lipschitz}: give 1 or {steps} numbers")
 
+    def has_steps(self, task: Task) -> bool:
+        table = self.table
+        return bool(table.examples or table.n_steps or table.rows.shape[1] != task.shape[0])
+
     def rows(self, task: Task) -> Array:
+        if self.has_steps(task):
+            return self._numbers(task)
+        return np.pad(self.table.rows, ((0, 0), (0, task.shape[1])), constant_values=np.nan)
+
+    def _numbers(self, task: Task) -> Array:
         return self._from_examples(task) if self.table.examples else self.table.rows
 
     def _from_examples(self, task: Task) -> Array:
@@ -228,7 +239,9 @@ class FileShift(_Source, Shift):
         return self.lipschitz * (task.shape[1] // len(self.lipschitz))
 
     def notes(self, task: Task) -> list[str]:
-        notes, name, chains = list(self.table.notes), Path(self.path).name, self.rows(task)
+        notes, name, chains = list(self.table.notes), Path(self.path).name, self._numbers(task)
+        if not self.has_steps(task):
+            notes.append(f"{name}: its rows are prompts with no steps, so `mse` stays empty")
         if left := (self.table.rows.size - chains.size) // self.table.rows.shape[1]:
             notes.append(f"{name}: {left} example(s) are left over after {len(chains)} chain(s)")
         if isinstance(task, FileTask) and (seen := task.count_trained_on(chains)):

@@ -8,6 +8,8 @@ from numpy.random import Generator
 from gevrey_ood.presets import default
 from gevrey_ood.tasks.base import Array, NextStep, Shift, Task
 from gevrey_ood.tasks.keys import K
+from gevrey_ood.tasks.latents import LatentSpace
+from gevrey_ood.tasks.worst import Worst
 
 
 class MeanSquare(Task):
@@ -27,10 +29,18 @@ class MeanSquare(Task):
         return self.n_inputs, 2
 
     def sample(self, rng: Generator, n: int, offset: float = 0.0) -> Array:
+        return self.with_steps(self.prompts(rng, n) + offset)
+
+    def prompts(self, rng: Generator, n: int) -> Array:
         size = (n, self.n_inputs)
-        x = rng.integers(self.n_integers, size=size) + self.fraction * rng.random(size) + offset
-        mean = x.mean(axis=1)
-        return np.column_stack([x, mean, mean**2])
+        return rng.integers(self.n_integers, size=size) + self.fraction * rng.random(size)
+
+    def with_steps(self, prompts: Array) -> Array:
+        mean = prompts.mean(axis=1)
+        return np.column_stack([prompts, mean, mean**2])
+
+    def latent_space(self) -> LatentSpace:
+        return LatentSpace(self.prompts, lambda prompts, _: self.with_steps(prompts))
 
     def solve(self, seen: Array) -> Array:
         return seen.mean(axis=1) if seen.shape[1] == self.n_inputs else seen[:, -1] ** 2
@@ -43,10 +53,14 @@ class MeanSquare(Task):
 
     def lipschitz(self, shift: Shift) -> list[float] | str:
         """|∇m| = 1/√D, and |∇m²| = 2|m|/√D on the convex hull of the two supports."""
-        if not isinstance(shift, Range):
+        if isinstance(shift, Range):
+            largest = self.largest_mean(shift.offset)
+        elif isinstance(shift, Worst):
+            largest = self.largest_mean(0) * (1 + shift.reach) / 2
+        else:
             return f"the largest mean under shift={shift.name} is not known"
         root = math.sqrt(self.n_inputs)
-        return [1 / root, 2 * self.largest_mean(shift.offset) / root]
+        return [1 / root, 2 * largest / root]
 
     def far_shift(self) -> Shift:
         return Range(k=5)

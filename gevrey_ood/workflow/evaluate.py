@@ -2,24 +2,28 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
 
+import pandas as pd
 import torch
 
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.evaluation import tables
 from gevrey_ood.evaluation.adaptive import Searches
-from gevrey_ood.evaluation.columns import TABLES
 from gevrey_ood.evaluation.results import Evaluation
+from gevrey_ood.evaluation.samples import sample_rows
 from gevrey_ood.evaluation.smoothness import measure_smoothness
 from gevrey_ood.evaluation.trajectory import trace
 from gevrey_ood.models import Predictor
 from gevrey_ood.reporting.tracking import Tracker
 from gevrey_ood.tasks import NoShift, Shift
 from gevrey_ood.tasks.batches import Batches
-from gevrey_ood.workflow import figures, origins, rows, snapshots, store
+from gevrey_ood.workflow import figures, missing, origins, rows, snapshots, store
 from gevrey_ood.workflow.load import load_predictor
 
 log = logging.getLogger(__name__)
+LOGGED = "results", "by_demo", "smoothness", "trajectory"
 
 
 def evaluate_run(plan: Plan, shifts: Sequence[Shift], device: torch.device) -> None:
@@ -29,23 +33,17 @@ def evaluate_run(plan: Plan, shifts: Sequence[Shift], device: torch.device) -> N
     store.put_in_place(plan, shifts)
     for doubt in rows.doubts(plan, shifts):
         log.info("%s; measuring them again", doubt)
-    again = plan.eval.again
-    todo = [NoShift(), *shifts] if again else rows.missing_shifts(plan, shifts, or_doubtful=True)
-    smoothness = rows.missing_smoothness(plan, shifts, or_doubtful=True)
-    untraced = rows.missing_trajectory(plan, shifts)
-    if again:
-        untraced = {
-            step: list({s.id: s for s in todo}.values()) for step in plan.run.snapshots.steps
-        }
-    if todo or smoothness or untraced:
+    if any(work := missing.work_left(plan, shifts)):
         log.info("Evaluating %s", plan.run.path.name)
         model = _load(plan, device)
-    if todo:
-        _measure_losses(plan, model, todo)
-    if smoothness or (again and plan.eval.smoothness):
+    if work.losses:
+        _measure_losses(plan, model, work.losses)
+    if work.smoothness:
         _measure_smoothness(plan, model, rows.along(plan, shifts))
-    if untraced:
-        _trace(plan, model, untraced, device)
+    if work.samples:
+        _sample(plan, model, work.samples)
+    if work.trajectory:
+        _trace(plan, model, work.trajectory, device)
     figures.draw(plan, shifts)
     _warn_of_doubtful_rows(plan)
     for caution in snapshots.cautions(plan.run):
@@ -58,10 +56,19 @@ def _load(plan: Plan, device: torch.device, step: int | None = None) -> Predicto
     return model
 
 
+def _own_folder(plan: Plan) -> Path:
+    """Where this model's searches are kept. Other code of the user's makes it another model."""
+    return plan.run.adaptive_shifts / plan.code_id(NoShift())
+
+
+def _searches(plan: Plan, model: Predictor) -> Searches:
+    return Searches(model, plan.task, model.seed, _own_folder(plan))
+
+
 def _measure_losses(plan: Plan, model: Predictor, shifts: Sequence[Shift]) -> None:
     run, stream = plan.run, Batches(plan.task, model.seed, plan.trainer.batch_size)
-    trained_on = stream.last(plan.eval.n, run.meta.get("batches", run.meta["step"]))
-    folders = plan.out / ".distances", run.adaptive_shifts
+    trained_on = partial(stream.last, plan.eval.n, run.meta.get("batches", run.meta["step"]))
+    folders = plan.out / ".distances", _own_folder(plan)
     evaluation = Evaluation(model, plan.task, plan.eval, model.seed, model.origin or {}, *folders)
     wanted = plan.trains and NoShift() in shifts
     results, by_demo = evaluation.run(shifts, trained_on if wanted else None)
@@ -73,7 +80,7 @@ def _measure_losses(plan: Plan, model: Predictor, shifts: Sequence[Shift]) -> No
 def _measure_smoothness(plan: Plan, model: Predictor, shift: Shift) -> None:
     from gevrey_ood.reporting import run_figures, style
 
-    bound = Searches(model, plan.task, model.seed, plan.run.adaptive_shifts).bind(shift)
+    bound = _searches(plan, model).bind(shift)
     table, steps = measure_smoothness(model, plan.task, bound, plan.eval)
     plan.run.check_lock()
     style.save(run_figures.decay_figure(steps), plan.run.path / "coefficient_decay")
@@ -85,11 +92,17 @@ def _trace(
 ) -> None:
     """A shift that depends on the predictor is the final model's, at every snapshot."""
     log.info("Tracing %d snapshots", len(untraced))
-    searches = Searches(model, plan.task, model.seed, plan.run.adaptive_shifts)
+    searches = _searches(plan, model)
     for step, shifts in untraced.items():
         bound = list(map(searches.bind, shifts))
         table = trace(_load(plan, device, step), step, plan.task, bound, plan.eval)
         store.add_rows("trajectory", plan, shifts, table)
+
+
+def _sample(plan: Plan, model: Predictor, shifts: Sequence[Shift]) -> None:
+    bound = map(_searches(plan, model).bind, shifts)
+    parts = [sample_rows(model, plan.task, shift, plan.eval) for shift in bound]
+    store.add_rows("samples", plan, shifts, pd.concat(parts, ignore_index=True))
 
 
 def _warn_of_doubtful_rows(plan: Plan) -> None:
@@ -110,5 +123,5 @@ def log_run(tracker: Tracker, plan: Plan, shifts: Sequence[Shift], history: bool
         return
     for row in rows.history(plan.run) if history else ():
         tracker.training(row)
-    tracker.results({name: rows.stored_rows(name, plan, shifts) for name in TABLES})
+    tracker.results({name: rows.stored_rows(name, plan, shifts) for name in LOGGED})
     tracker.figures(sorted(plan.run.path.glob("*.png")))

@@ -10,6 +10,7 @@ import torch
 
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.errors import UserError, is_out_of_memory, one_line
+from gevrey_ood.evaluation.forecast import no_forecast
 from gevrey_ood.reporting.terminal import results_table, smoothness_line, unlearnt
 from gevrey_ood.reporting.tracking import Tracker, track
 from gevrey_ood.training.devices import find_devices, threads
@@ -48,6 +49,8 @@ def summary(job: Job) -> str:
     plan = job.plan
     results = rows.stored_rows("results", plan, job.shifts)
     parts = ["", *unlearnt(results), results_table(results, plan.shift.id)]
+    if plan.eval.forecast and (reason := no_forecast(plan.task)):
+        parts.append(f"No forecast: {reason}.")
     if len(smoothness := rows.stored_rows("smoothness", plan, job.shifts)):
         parts.append(smoothness_line(smoothness))
     return "\n".join([*parts, f"Run: {plan.run.path}"])

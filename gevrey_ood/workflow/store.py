@@ -62,7 +62,7 @@ def _adds_nothing_or_lacks(name: str, new: pd.DataFrame, old: pd.DataFrame) -> n
     numbers = [column.name for column in TABLES[name] if column.type == "float64"]
     then, now = before[numbers].to_numpy(float), new[numbers].to_numpy(float)
     same = np.isclose(then, now, rtol=1e-9, atol=0, equal_nan=True).all(axis=1)
-    optional = np.isin(numbers, [column.name for column in of_kind("distance", "bound")])
+    optional = np.isin(numbers, [column.name for column in of_kind("distance", "bound", "loss")])
     lacks = (np.isnan(now) & ~np.isnan(then))[:, optional].any(axis=1)
     return before["eval_id"].notna().to_numpy() & (same | lacks)
 

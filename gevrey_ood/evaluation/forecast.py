@@ -1,0 +1,105 @@
+"""Forecast a loss from prompts alone: a demonstration is a solved example, so hold one out."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gevrey_ood.errors import UserError
+from gevrey_ood.models import Predictor
+from gevrey_ood.tasks import Array, Task
+from gevrey_ood.theory.arrays import Indices
+
+CHUNK_NUMBERS = 2**18
+
+
+class Forecast(NamedTuple):
+    """The autoregressive loss to expect, and with a level, where each step will lie."""
+
+    mse: Array
+    """(H,)."""
+    se: Array
+    """(H,): its standard error, or NaN for one prompt."""
+    low: Array | None = None
+    high: Array | None = None
+    """(n, H) each, with the prediction in the middle."""
+
+
+def no_forecast(task: Task) -> str | None:
+    """Why this task has none, if it has none."""
+    steps = task.demos()
+    if steps is None or len(steps) < 2:
+        return f"task={task.name} has no demonstrations to hold out"
+    if len(steps) == 2:
+        return f"task={task.name} has one demonstration, and holding it out would leave none"
+    size, end = steps[1, -1] - steps[0, -1], sum(task.shape) - 1
+    alike = (np.diff(steps, axis=0) == size).all() and (np.diff(steps, axis=1) == 1).all()
+    if not (alike and steps[-1, -1] == end and task.shape[1] < size <= steps[0, -1] + 1):
+        return f"the demonstrations of task={task.name} are not laid out as its query is"
+    return None
+
+
+def _examples(task: Task) -> Indices:
+    """The positions of each demonstration, its input and then its steps: (demonstrations, size)."""
+    steps = task.demos()
+    assert steps is not None
+    return steps[:-1, -1:] + np.arange(steps[0, -1] - steps[1, -1], 0) + 1
+
+
+def held_out(task: Task, prompts: Array, which: int = -1) -> Array:
+    """Chains (n, D + H) whose query is the demonstration `which` of the `prompts`, (n, D).
+
+    The other demonstrations come before it, with the first of them twice to keep the length.
+    """
+    examples = _examples(task)
+    others = np.delete(examples, which, axis=0)
+    places = np.arange(examples[0, 0]), others[0], others.ravel(), examples[which]
+    return prompts[:, np.concatenate(places)]
+
+
+def forecast(predictor: Predictor, task: Task, prompts: Array, level: float | None) -> Forecast:
+    """From prompts (n, D). The loss holds out the last demonstration, and an interval each."""
+    if reason := no_forecast(task):
+        raise UserError(f"there is no forecast: {reason}")
+    rank = None if level is None else _rank(level, len(_examples(task)))
+    squares = np.concatenate([_errors(predictor, task, c, -1) for c in _chunks(prompts)]) ** 2
+    mse, count = squares.mean(axis=0), len(squares)
+    se = squares.std(axis=0, ddof=1) / math.sqrt(count) if count > 1 else np.nan * mse
+    if rank is None:
+        return Forecast(mse, se)
+    centre = np.concatenate([predictor.rollout(chunk) for chunk in _chunks(prompts)])
+    half = np.concatenate([_half_width(predictor, task, c, rank) for c in _chunks(prompts)])
+    return Forecast(mse, se, centre - half, centre + half)
+
+
+def _chunks(prompts: Array) -> Iterator[Array]:
+    size = max(1, CHUNK_NUMBERS // prompts.shape[1])
+    return (prompts[start : start + size] for start in range(0, len(prompts), size))
+
+
+def _errors(predictor: Predictor, task: Task, prompts: Array, which: int) -> Array:
+    chains, length = held_out(task, prompts, which), task.shape[0]
+    errors = predictor.rollout(chains[:, :length]) - chains[:, length:]
+    if not np.isfinite(errors).all():
+        raise UserError("there is no forecast: the predictor's answers are not finite")
+    return errors
+
+
+def _half_width(predictor: Predictor, task: Task, prompts: Array, rank: int) -> Array:
+    """The jackknife's: the `rank`-th smallest absolute error over the demonstrations."""
+    each = [_errors(predictor, task, prompts, which) for which in range(len(_examples(task)))]
+    return np.sort(np.abs(each), axis=0)[rank - 1]
+
+
+def _rank(level: float, demos: int) -> int:
+    """⌈level·(demos + 1)⌉, where 0.9·10 counts as 9 despite rounding."""
+    if not 0 < level < 1:
+        raise UserError(f"level={level}: must be between 0 and 1, such as 0.9")
+    if (rank := max(1, math.ceil(round(level * (demos + 1), 9)))) > demos:
+        needed, most = math.ceil(round(level / (1 - level), 6)), 1000 * demos // (demos + 1) / 1000
+        raise UserError(
+            f"level={level} needs {needed} demonstrations, and these prompts have {demos}; "
+            f"allowed: up to {most}"
+        )
+    return rank

@@ -1,0 +1,45 @@
+"""What lies behind a task's chains."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from gevrey_ood.theory.arrays import Array
+
+
+def _no_noise(rng: Generator, n: int) -> Array:
+    return np.empty((n, 0))
+
+
+@dataclass(frozen=True)
+class LatentSpace:
+    """A chain is made from a latent, which is p numbers, and noise: all else that is random.
+
+    Where the prompt is all there is, it is the latent, and there is no noise.
+    """
+
+    draw: Callable[[Generator, int], Array]
+    """n training latents, (n, p)."""
+    render: Callable[[Array, Array], Array]
+    """Any latents (n, p), in training or not, and noise (n, ...) to chains with true steps."""
+    noise: Callable[[Generator, int], Array] = _no_noise
+    """(n, ...)."""
+    every: Array | None = None
+    """All the training latents, (N, p), if they are finitely many and equally likely."""
+
+    def behind(self, chains: Array, rng: Generator) -> Array | None:
+        """The latents, (n, p), of the `chains` that a task drew from a generator like `rng`.
+
+        It may have drawn the latents first or the noise. None if neither gives those chains.
+        """
+        n, other = len(chains), copy.deepcopy(rng)
+        noise_first = self.noise(other, n)
+        orders = (self.draw(rng, n), self.noise(rng, n)), (self.draw(other, n), noise_first)
+        for latents, noise in orders:
+            made = self.render(latents, noise)
+            if np.shape(made) == chains.shape and np.allclose(made, chains, rtol=1e-9, atol=0):
+                return latents
+        return None

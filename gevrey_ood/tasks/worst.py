@@ -1,0 +1,151 @@
+"""The shift of a given Wasserstein size that hurts a predictor most."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from pydantic import Field, PrivateAttr
+
+from gevrey_ood.errors import UserError
+from gevrey_ood.models import as_predictor
+from gevrey_ood.presets import default
+from gevrey_ood.tasks import worst_search
+from gevrey_ood.tasks.base import AdaptiveShift, Array, NextStep, NoShift, Strata, Task
+from gevrey_ood.tasks.latents import LatentSpace
+from gevrey_ood.tasks.streams import Stream, generator
+from gevrey_ood.theory.spending import largest_spend, spend
+
+NAMED, NUMBERS = 3, 8
+"""How many destinations `what_moved` names, and how many numbers of each."""
+
+
+class Moves(NamedTuple):
+    """The latent source[k] becomes target[k], with probability mass[k]."""
+
+    source: Array
+    target: Array
+    mass: Array
+
+    @property
+    def moved(self) -> NDArray[np.bool_]:
+        return (self.source != self.target).any(axis=1)
+
+    def given(self, which: NDArray[np.bool_]) -> "Moves":
+        mass = self.mass[which]
+        return Moves(self.source[which], self.target[which], mass / mass.sum())
+
+
+class Worst(AdaptiveShift):
+    """Moves latents so that the last step's autoregressive loss is highest, within a budget.
+
+    The budget is on the prompts' Wasserstein-p distance. The latents stay in their training box,
+    stretched about its centre by `reach`.
+    """
+
+    name = "worst"
+    key = "budget"
+
+    budget: float = Field(ge=0, le=1e100)
+    p: int = default("shift/worst", "p", ge=1, le=2)
+    reach: float = default("shift/worst", "reach", ge=1, le=1e6)
+
+    _moves: Moves | None = PrivateAttr(default=None)
+
+    def check(self, task: Task) -> None:
+        if np.ndim(_space(task).draw(generator(0, Stream.VALIDATION), 16)) != 2:
+            raise UserError(f"{task.name}.latent_space: `draw` must return an array (n, p)")
+        if NoShift().sample_with_latents(task, generator(0, Stream.VALIDATION), 16) is None:
+            raise UserError(
+                f"shift=worst cannot search task={task.name}: its `latent_space` gives other "
+                "chains than its `sample` does from the same generator"
+            )
+
+    def search(self, task: Task, predictor: NextStep, rng: Generator) -> dict[str, Array]:
+        model = as_predictor(predictor, task.shape)
+        return worst_search.search(_space(task), model, self.reach, self.p, rng)
+
+    def bound(self, found: dict[str, Array]) -> Self:
+        return super().bound(found)._making(None)
+
+    def _making(self, moves: Moves | None) -> Self:
+        copy = self.model_copy()
+        copy._moves = moves
+        return copy
+
+    def moves(self, task: Task) -> Moves:
+        if self._moves is None:
+            self._moves = self._spend(task)
+        return self._moves
+
+    def _spend(self, task: Task) -> Moves:
+        """A source may also stay, at no cost and with the usual loss."""
+        sources, targets, noise = (self.found[name] for name in ("sources", "targets", "noise"))
+        cost = worst_search.costs(_space(task), sources, targets, noise, task.shape[0], self.p)
+        cost = np.column_stack([np.zeros(len(sources)), cost])
+        gain = np.append(self.found["usual"], self.found["losses"])
+        if self.budget > (most := largest_spend(gain, cost) ** (1 / self.p)):
+            raise UserError(
+                f"shift.budget={self.budget:g}: the box cannot spend it, since moving all the mass "
+                f"to its worst latent takes only {most:.3g}; lower it, or raise shift.reach"
+            )
+        i, j, mass = spend(gain, cost, self.budget**self.p)
+        return Moves(sources[i], np.where((j == 0)[:, None], sources[i], targets[j - 1]), mass)
+
+    def _draw(self, task: Task, rng: Generator, n: int) -> tuple[Array, Array, Array]:
+        """Sources, their targets and noise."""
+        source, target, mass = self.moves(task)
+        picks = rng.choice(len(mass), n, p=mass)
+        return source[picks], target[picks], _space(task).noise(rng, n)
+
+    def sample(self, task: Task, rng: Generator, n: int) -> Array:
+        return self.sample_with_latents(task, rng, n)[1]
+
+    def sample_with_latents(self, task: Task, rng: Generator, n: int) -> tuple[Array, Array]:
+        _, target, noise = self._draw(task, rng, n)
+        return target, _space(task).render(target, noise)
+
+    def coupled_sample(self, task: Task, rng: Generator, n: int) -> tuple[Array, Array]:
+        source, target, noise = self._draw(task, rng, n)
+        return _space(task).render(source, noise), _space(task).render(target, noise)
+
+    def strata(self, task: Task) -> Strata | None:
+        moves = self.moves(task)
+        if moves.moved.all() or not moves.moved.any():
+            return None
+        parts = (self._making(moves.given(which)) for which in (moves.moved, ~moves.moved))
+        return Strata(float(moves.mass[moves.moved].sum()), *parts)
+
+    def what_moved(self, task: Task) -> str:
+        moves = self.moves(task)
+        if not moves.moved.any():
+            return "no mass moves"
+        places, which = np.unique(moves.target[moves.moved], axis=0, return_inverse=True)
+        mass = np.bincount(which.ravel(), moves.mass[moves.moved])
+        top = np.argsort(-mass, kind="stable")
+        parts = [f"{_percent(mass[i])} to {_text(places[i])}" for i in top[:NAMED]]
+        if rest := len(top[NAMED:]):
+            parts.append(f"{_percent(mass[top[NAMED:]].sum())} to {rest} more")
+        return f"{_percent(mass.sum())} of the mass moves: {', '.join(parts)}"
+
+    def paper_distance(self, task: Task) -> float | None:
+        """With `shift.paper`, its curve is drawn at the budget, which W1 never exceeds."""
+        return None if self.paper is None else self.budget
+
+
+def _space(task: Task) -> LatentSpace:
+    if (space := task.latent_space()) is None:
+        raise UserError(
+            f"shift=worst cannot search task={task.name}: it has no `latent_space`, so nothing "
+            "gives the true steps of a moved prompt"
+        )
+    return space
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def _text(latent: Array) -> str:
+    numbers = [f"{x:.3g}" for x in latent[:NUMBERS]] + ["…"] * (len(latent) > NUMBERS)
+    return f"({', '.join(numbers)})"
