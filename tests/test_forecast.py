@@ -74,6 +74,7 @@ def test_an_interval_covers_as_its_rank_says(level):
     [
         (COT, 0.99, 58, "needs 99 demonstrations, and these prompts have 19; allowed: up to 0.95"),
         (COT, 90, 58, "between 0 and 1"),
+        (COT, "0.9", 58, "between 0 and 1"),
         (COT, None, 59, r"shape \(n, 58\)"),
         (ChainOfThought(n_demos=1), None, 4, "one demonstration"),
         (go.make_task("mean_square"), None, 4, "no demonstrations"),
@@ -124,6 +125,8 @@ def test_prompts_alone_are_read_however_they_are_saved():
         shift = go.make_shift("file", path=path)
         shift.check(task)
         assert not shift.has_steps(task) and np.array_equal(shift.rows(task)[:, :7], prompts), path
+    frame.assign(temp=1.5, score=2.5).to_csv("extra.csv", index=False)
+    assert "temp, score are read as" in go.make_shift("file", path="extra.csv").notes(task)[0]
     frame.rename(columns={"x7": "step1"}).to_csv("short.csv", index=False)
     with pytest.raises(ValueError, match="or 7 for prompts alone"):
         go.make_shift("file", path="short.csv").check(task)

@@ -232,6 +232,7 @@ def test_an_objective_may_replace_the_squared_error_and_gets_no_shift(cli, run):
         ("objective=curvature objective.reach=-1", "objective.reach=-1: must be greater"),
         ("objective=mixup trainer.batch_size=1", "trainer.batch_size=1: objective=mixup pairs"),
         ("objective=mixup objective.reach=1", "objective.reach=1: unknown key"),
+        ("objective.weight=1", "such as objective=curvature"),
         ("objective=smooth", "allowed: curvature, mixup, mse"),
     ],
 )

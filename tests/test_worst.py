@@ -1,5 +1,7 @@
 """The worst shift within a budget."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -145,6 +147,24 @@ def test_a_task_that_draws_other_chains_than_its_latents_give_is_refused():
 
     with pytest.raises(ValueError, match="other chains"):
         go.evaluate(lambda seen: seen[:, -1], Doubled(n_demos=2), Worst(budget=1))
+
+
+@pytest.mark.parametrize("every", [[-1, 1, 1], [1], [-1, 1, 2]])
+def test_a_list_of_latents_that_is_not_what_is_drawn_is_refused(every):
+    class Listed(Line):
+        def latent_space(self):
+            return replace(super().latent_space(), every=np.array(every, float)[:, None])
+
+    with pytest.raises(ValueError, match="each row of `every` equally often"):
+        go.evaluate(capped, Listed(), Worst(budget=0.1))
+
+
+def test_a_figure_has_a_line_for_each_p():
+    shifts = [Worst(budget=budget, p=p, reach=3) for p in (1, 2) for budget in (0.5, 1)]
+    figure = go.plot(go.evaluate(capped, Line(), shifts, **PAIRS))
+    lines = {line.get_label(): list(line.get_xdata()) for line in figure.axes[0].lines}
+    for p in (1, 2):
+        assert lines[f"autoregressive, worst(p={p} reach=3.0)"] == [0.5, 1]
 
 
 def test_the_experiment_draws_and_judges(cli):

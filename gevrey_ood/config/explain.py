@@ -50,6 +50,8 @@ def _unknown(key: str, known: Known) -> str:
     group, _, last = key.rpartition(".")
     keys = [*flatten(values), *values]
     close = [k for k in keys if k.rpartition(".")[2] == last]
+    if group == "objective" and list(values[group]) == ["_target_"]:
+        return "this objective has no keys; choose another first, such as objective=curvature"
     close = close or difflib.get_close_matches(key, keys, 1, 0.7)
     inside = values.get(group, values)
     allowed = ", ".join(k for k in inside if k != "_target_") if isinstance(inside, dict) else ""

@@ -94,8 +94,8 @@ def _half_width(predictor: Predictor, task: Task, prompts: Array, rank: int) -> 
 
 def _rank(level: float, demos: int) -> int:
     """⌈level·(demos + 1)⌉, where 0.9·10 counts as 9 despite rounding."""
-    if not 0 < level < 1:
-        raise UserError(f"level={level}: must be between 0 and 1, such as 0.9")
+    if not (isinstance(level, float | np.floating) and 0 < level < 1):
+        raise UserError(f"level={level!r}: must be between 0 and 1, such as 0.9")
     if (rank := max(1, math.ceil(round(level * (demos + 1), 9)))) > demos:
         needed, most = math.ceil(round(level / (1 - level), 6)), 1000 * demos // (demos + 1) / 1000
         raise UserError(

@@ -1,6 +1,8 @@
 """Loss against shift, under the paper's curve and the two bounds."""
 
 import itertools
+import math
+import re
 from typing import Any
 
 import numpy as np
@@ -117,13 +119,31 @@ def _lines(
     folded = (
         rows["shift_side"] if spec.x != "shift_value" else pd.Series(pd.NA, rows.index, "string")
     )
-    sides = folded.fillna(rows["shift_type"])
+    sides, families = folded.fillna(rows["shift_type"]), _families(rows)
+    sides = sides.mask(families.groupby(sides).transform("nunique") > 1, families)
     if sides.nunique() < 2:
         _line(panel, rows, column, label=style.literal(label), **look)
         return
     for (side, part), dash in zip(rows.groupby(sides), itertools.cycle(["--", "-", "-.", ":"])):
         fill = {"markerfacecolor": "white"} if dash == "--" else {}
         _line(panel, part, column, label=style.literal(f"{label}, {side}"), ls=dash, **look, **fill)
+
+
+def _families(rows: pd.DataFrame) -> pd.Series:
+    """Each `shift_id` less its value, such as `worst(p=2 reach=1.55)`. A family is one line."""
+    names = [
+        kind if pd.isna(value) else _without(value, name)
+        for kind, name, value in rows[["shift_type", "shift_id", "shift_value"]].to_numpy()
+    ]
+    return pd.Series(names, rows.index, "string")
+
+
+def _without(value: float, name: str) -> str:
+    def is_it(setting: re.Match[str]) -> bool:
+        return math.isclose(pd.to_numeric(setting[1], errors="coerce"), value)
+
+    found = next(filter(is_it, re.finditer(r"\w+=([^ )]+) ?", name)), None)
+    return name[: found.start()] + name[found.end() :] if found else name.partition("(")[0]
 
 
 def _line(panel: Axes, rows: pd.DataFrame, column: str, **look: Any) -> None:
@@ -158,4 +178,5 @@ def _draw_references(panel: Axes, points: pd.DataFrame) -> None:
     colours = itertools.cycle([style.ORANGE, style.SKY, style.GREY])
     for name, rows in others[others["mse"] > ROUND_OFF].groupby("predictor"):
         look = {"color": next(colours), "ls": "--", "linewidth": 1}
-        _line(panel, rows, "mse", label=style.literal(name), **look)
+        for _, family in rows.groupby(_families(rows)):
+            _line(panel, family, "mse", label=style.literal(name), **look)

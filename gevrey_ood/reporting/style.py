@@ -62,8 +62,8 @@ def panels(
         for panel in reversed(axes.values()):  # the last step has every kind of line
             handles, labels = panel.get_legend_handles_labels()
             entries |= dict(zip(labels, handles, strict=True))
-        width = 3 if max(map(len, entries), default=0) < 14 * max(columns, 1.5) + 6 else 2
-        width += len(entries) > 9 and columns > 1 and max(map(len, entries)) < 22
+        inches = 0.55 + 0.06 * max(map(len, entries), default=0)  # a handle, and its text
+        width = min(4, max(1, int(figure.get_figwidth() / inches)))
         figure.legend(entries.values(), list(entries), loc="outside lower center", ncols=width)
         figure.suptitle(literal(title), fontsize=10)
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field, field_validator
 
-from gevrey_ood.datafiles.columns import Hints, Table
+from gevrey_ood.datafiles.columns import OUR_NAME, Hints, Table
 from gevrey_ood.datafiles.formats import read_chains
 from gevrey_ood.errors import UserError
 from gevrey_ood.presets import default
@@ -238,10 +238,23 @@ class FileShift(_Source, Shift):
             return "nothing says that the file's steps follow the task; give shift.lipschitz"
         return self.lipschitz * (task.shape[1] // len(self.lipschitz))
 
+    def _doubtful_steps(self, task: Task) -> str:
+        """The last columns, if names show that a whole prompt ends before them, and no more."""
+        names, length = self.table.names, task.shape[0]
+        known = self.columns or self.table.n_steps
+        if known or (isinstance(task, FileTask) and names == task.table.names):
+            return ""
+        return ", ".join(names[length:]) if all(map(OUR_NAME.fullmatch, names[:length])) else ""
+
     def notes(self, task: Task) -> list[str]:
         notes, name, chains = list(self.table.notes), Path(self.path).name, self._numbers(task)
         if not self.has_steps(task):
             notes.append(f"{name}: its rows are prompts with no steps, so `mse` stays empty")
+        elif named := self._doubtful_steps(task):
+            notes.append(
+                f"{name}: {named} are read as the steps; if the file holds prompts alone, name "
+                "their columns in shift.columns"
+            )
         if left := (self.table.rows.size - chains.size) // self.table.rows.shape[1]:
             notes.append(f"{name}: {left} example(s) are left over after {len(chains)} chain(s)")
         if isinstance(task, FileTask) and (seen := task.count_trained_on(chains)):

@@ -9,6 +9,8 @@ from numpy.random import Generator
 
 from gevrey_ood.theory.arrays import Array
 
+DRAWS = 16_384
+
 
 def _no_noise(rng: Generator, n: int) -> Array:
     return np.empty((n, 0))
@@ -43,3 +45,19 @@ class LatentSpace:
             if np.shape(made) == chains.shape and np.allclose(made, chains, rtol=1e-9, atol=0):
                 return latents
         return None
+
+    def every_is_drawn_alike(self, rng: Generator) -> bool:
+        """Whether `draw` gives the rows of `every` and no others, as often: a lenient χ² test."""
+        if self.every is None:
+            return True
+        every, drawn = np.asarray(self.every), self.draw(rng, DRAWS)
+        if every.shape[1:] != drawn.shape[1:]:
+            return False
+        kinds, which = np.unique(np.concatenate([every, drawn]), axis=0, return_inverse=True)
+        listed, seen = (
+            np.bincount(w, minlength=len(kinds)) for w in np.split(which.ravel(), [len(every)])
+        )
+        if not listed.all():
+            return False
+        expected = DRAWS * listed / len(every)
+        return ((seen - expected) ** 2 / expected).sum() < len(kinds) + 9 * len(kinds) ** 0.5 + 30

@@ -60,6 +60,11 @@ class Worst(AdaptiveShift):
                 f"shift=worst cannot search task={task.name}: its `latent_space` gives other "
                 "chains than its `sample` does from the same generator"
             )
+        if not _space(task).every_is_drawn_alike(generator(0, Stream.VALIDATION)):
+            raise UserError(
+                f"{task.name}.latent_space: `draw` must give each row of `every` equally often, "
+                "and no other latent; leave `every` out"
+            )
 
     def search(self, task: Task, predictor: NextStep, rng: Generator) -> dict[str, Array]:
         model = as_predictor(predictor, task.shape)
@@ -122,8 +127,11 @@ class Worst(AdaptiveShift):
             return "no mass moves"
         places, which = np.unique(moves.target[moves.moved], axis=0, return_inverse=True)
         mass = np.bincount(which.ravel(), moves.mass[moves.moved])
+        both = np.concatenate([moves.source, places])
+        far = np.abs(both).max() / np.ptp(both, axis=0).max()  # far from 0, it takes more digits
+        digits = 3 + int(np.log10(max(1.0, far)))
         top = np.argsort(-mass, kind="stable")
-        parts = [f"{_percent(mass[i])} to {_text(places[i])}" for i in top[:NAMED]]
+        parts = [f"{_percent(mass[i])} to {_text(places[i], digits)}" for i in top[:NAMED]]
         if rest := len(top[NAMED:]):
             parts.append(f"{_percent(mass[top[NAMED:]].sum())} to {rest} more")
         return f"{_percent(mass.sum())} of the mass moves: {', '.join(parts)}"
@@ -146,6 +154,6 @@ def _percent(share: float) -> str:
     return f"{100 * share:.3g}%"
 
 
-def _text(latent: Array) -> str:
-    numbers = [f"{x:.3g}" for x in latent[:NUMBERS]] + ["…"] * (len(latent) > NUMBERS)
+def _text(latent: Array, digits: int) -> str:
+    numbers = [f"{x:.{digits}g}" for x in latent[:NUMBERS]] + ["…"] * (len(latent) > NUMBERS)
     return f"({', '.join(numbers)})"
