@@ -1,8 +1,6 @@
 """Loss against shift, under the paper's curve and the two bounds."""
 
 import itertools
-import math
-import re
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from matplotlib.figure import Figure
 
 from gevrey_ood.evaluation.columns import of_kind
 from gevrey_ood.reporting import style
+from gevrey_ood.reporting.lines import draw_line, draw_lines, families_of
 from gevrey_ood.reporting.spec import FigureSpec
 from gevrey_ood.reporting.summary import BASELINES, over_seeds, select, under_shift
 
@@ -73,7 +72,7 @@ def _draw(panel: Axes, points: pd.DataFrame, levels: pd.DataFrame, spec: FigureS
             colour, marker = MODES[mode]
             label = ", ".join(filter(None, [series, mode.replace("_", "-")]))
             look = {"color": own if several else colour, "marker": marker}
-            _lines(panel, rows[rows["mode"] == mode], "mse", label, spec, **look)
+            draw_lines(panel, rows[rows["mode"] == mode], "mse", label, spec, **look)
         last = rows[rows["mode"] == spec.modes[-1]]
         named = (f"{series}, ", own) if several else ("", style.GREY)
         _draw_levels(panel, last, levels[levels["mode"] == spec.modes[-1]], *named)
@@ -81,82 +80,27 @@ def _draw(panel: Axes, points: pd.DataFrame, levels: pd.DataFrame, spec: FigureS
     if not several:
         others = [column for column in of_kind("bound") if column.label != "paper"]
         for column, colour in zip(others, itertools.cycle(BESIDE)):
-            _lines(panel, free, column.name, f"{column.label} bound", spec, color=colour)
+            draw_lines(panel, free, column.name, f"{column.label} bound", spec, color=colour)
     for column in (c for c in of_kind("loss") if c.label):
         # Rings, since a good forecast would hide the loss's own line.
         if not several or free["mse"].isna().any():
-            _line(panel, free, column.name, label=column.label, **RING)
-    if spec.x == "w1_upper":  # the paper's curve belongs here only where its distance is this one
-        same = np.isclose(free["w1_paper"], free["w1_upper"], rtol=0.1, atol=0)
-        curve = free[same].drop_duplicates("w1_paper").assign(x=lambda rows: rows["w1_paper"])
-        _line(panel, curve, "bound_paper", color="black", label="paper's curve")
-    else:
-        curve = free.dropna(subset="bound_paper").groupby("x")["bound_paper"]
-        if curve.ngroups and (curve.max() <= 1.000001 * curve.min()).all():
-            _line(
-                panel,
-                curve.max().reset_index(),
-                "bound_paper",
-                color="black",
-                label="paper's curve",
-            )
-        else:
-            for series, rows in free.groupby("series"):
-                _lines(
-                    panel,
-                    rows,
-                    "bound_paper",
-                    f"paper's curve {series}".strip(),
-                    spec,
-                    color="black",
-                )
+            draw_line(panel, free, column.name, label=column.label, **RING)
+    _draw_paper_curve(panel, free, spec)
 
 
-def _lines(
-    panel: Axes, rows: pd.DataFrame, column: str, label: str, spec: FigureSpec, **look: Any
-) -> None:
-    """One line, or one for each shift type and side where the axis would lay them on each other."""
-    folded = (
-        rows["shift_side"] if spec.x != "shift_value" else pd.Series(pd.NA, rows.index, "string")
-    )
-    sides, families = folded.fillna(rows["shift_type"]), _families(rows)
-    sides = sides.mask(families.groupby(sides).transform("nunique") > 1, families)
-    if sides.nunique() < 2:
-        _line(panel, rows, column, label=style.literal(label), **look)
+def _draw_paper_curve(panel: Axes, rows: pd.DataFrame, spec: FigureSpec) -> None:
+    """Once, if every series has the same."""
+    if spec.x == "w1_upper":  # it belongs on this axis only where the paper's distance is this one
+        rows = rows[np.isclose(rows["w1_paper"], rows["w1_upper"], rtol=0.1, atol=0)]
+        rows = rows.assign(x=rows["w1_paper"])
+    curve = rows.dropna(subset="bound_paper").groupby("x")["bound_paper"]
+    if (curve.max() <= 1.000001 * curve.min()).all():
+        once = curve.max().reset_index()
+        draw_line(panel, once, "bound_paper", color="black", label="paper's curve")
         return
-    for (side, part), dash in zip(rows.groupby(sides), itertools.cycle(["--", "-", "-.", ":"])):
-        fill = {"markerfacecolor": "white"} if dash == "--" else {}
-        _line(panel, part, column, label=style.literal(f"{label}, {side}"), ls=dash, **look, **fill)
-
-
-def _families(rows: pd.DataFrame) -> pd.Series:
-    """Each `shift_id` less its value, such as `worst(p=2 reach=1.55)`. A family is one line."""
-    names = [
-        kind if pd.isna(value) else _without(value, name)
-        for kind, name, value in rows[["shift_type", "shift_id", "shift_value"]].to_numpy()
-    ]
-    return pd.Series(names, rows.index, "string")
-
-
-def _without(value: float, name: str) -> str:
-    def is_it(setting: re.Match[str]) -> bool:
-        return math.isclose(pd.to_numeric(setting[1], errors="coerce"), value)
-
-    found = next(filter(is_it, re.finditer(r"\w+=([^ )]+) ?", name)), None)
-    return name[: found.start()] + name[found.end() :] if found else name.partition("(")[0]
-
-
-def _line(panel: Axes, rows: pd.DataFrame, column: str, **look: Any) -> None:
-    rows = rows[rows[column] > 0]  # a log axis has no place for zero
-    if rows.empty:
-        return
-    if len(rows) == 1:
-        look = {"marker": "_", "markersize": 6 if "marker" in look else 14} | look | {"ls": "none"}
-    panel.plot(rows["x"], rows[column], **look)
-    if column == "mse" and rows["low"].notna().any():
-        shade: Any = panel.vlines if len(rows) == 1 else panel.fill_between
-        width = 5 if len(rows) == 1 else 0
-        shade(rows["x"], rows["low"], rows["high"], color=look["color"], alpha=0.18, lw=width)
+    for series, own in rows.groupby("series"):
+        label = f"paper's curve {series}".strip()
+        draw_lines(panel, own, "bound_paper", label, spec, color="black")
 
 
 def _draw_levels(
@@ -167,7 +111,7 @@ def _draw_levels(
         own = rows[["variant", "x"]].merge(levels[levels["shift_type"] == kind], on="variant")
         look: dict[str, Any] = {"color": colour, "ls": dash, "label": style.literal(prefix + label)}
         if own["variant"].nunique() > 1:
-            _line(panel, own.sort_values("x"), "mse", **look)
+            draw_line(panel, own.sort_values("x"), "mse", **look)
         elif kind == "none" and len(own) and own["mse"].iloc[0] > 0:
             panel.axhline(own["mse"].iloc[0], **look)
 
@@ -178,5 +122,5 @@ def _draw_references(panel: Axes, points: pd.DataFrame) -> None:
     colours = itertools.cycle([style.ORANGE, style.SKY, style.GREY])
     for name, rows in others[others["mse"] > ROUND_OFF].groupby("predictor"):
         look = {"color": next(colours), "ls": "--", "linewidth": 1}
-        for _, family in rows.groupby(_families(rows)):
-            _line(panel, family, "mse", label=style.literal(name), **look)
+        for _, family in rows.groupby(families_of(rows)):
+            draw_line(panel, family, "mse", label=style.literal(name), **look)
