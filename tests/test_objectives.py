@@ -100,6 +100,15 @@ def test_the_penalties_are_their_formulas():
         assert [*parts.tolist(), loss.item()] == pytest.approx([*expected, sum(expected)], rel=1e-3)
 
 
+@pytest.mark.parametrize(("fade", "step", "share"), [(0.5, 6, 1), (0.5, 9, 0.5), (0, 11, 1)])
+def test_the_penalty_fades_over_the_last_steps(fade, step, share):
+    given = "objective=curvature", "objective.weight=9", f"objective.fade={fade}"
+    module = new_module(plan_of(*TINY, *given))
+    module.state.train_step = step
+    loss, (error, penalty) = module.losses(batch_of(module))
+    assert (loss - error).item() == pytest.approx(share * penalty.item(), rel=1e-3)
+
+
 def test_probes_lie_on_the_line_to_another_chain_within_their_range():
     chains, shares = np.eye(300), []
     for objective in (Curvature(weight=1, reach=0.5), Mixup(weight=1)):

@@ -40,7 +40,11 @@ def loss_figure(rows: pd.DataFrame, spec: FigureSpec, references: bool = False) 
         points["x"] = points["shift_id"].map(names.index)
     levels = over_seeds(rows[rows["shift_type"].isin(BASELINES) & rows["run"].isin(shifted["run"])])
     steps = spec.steps or sorted(points["step"].unique())
-    with style.panels(steps, spec.title, spec.xlabel, "mean squared error") as (figure, axes):
+    mode = f"{spec.modes[0].replace('_', '-')} " * (len(spec.modes) == 1)
+    with style.panels(steps, spec.title, spec.xlabel, f"{mode}mean squared error") as (
+        figure,
+        axes,
+    ):
         for step, panel in axes.items():
             here = points[points["step"] == step].sort_values("x")
             _draw(panel, here, select(levels, {"step": step, "predictor": "model"}), spec)
@@ -70,12 +74,13 @@ def _draw(panel: Axes, points: pd.DataFrame, levels: pd.DataFrame, spec: FigureS
     for (series, rows), own in zip(model.groupby("series"), itertools.cycle(style.COLOURS)):
         for mode in modes:
             colour, marker = MODES[mode]
-            label = ", ".join(filter(None, [series, mode.replace("_", "-")]))
+            kind = "" if several and len(spec.modes) == 1 else mode.replace("_", "-")
+            label = ", ".join(filter(None, [series, kind])) or "model"
             look = {"color": own if several else colour, "marker": marker}
             draw_lines(panel, rows[rows["mode"] == mode], "mse", label, spec, **look)
         last = rows[rows["mode"] == spec.modes[-1]]
-        named = (f"{series}, ", own) if several else ("", style.GREY)
-        _draw_levels(panel, last, levels[levels["mode"] == spec.modes[-1]], *named)
+        colour = own if several else style.GREY
+        _draw_levels(panel, last, levels[levels["mode"] == spec.modes[-1]], colour, several)
     free = model[model["mode"] == "autoregressive"]
     if not several:
         others = [column for column in of_kind("bound") if column.label != "paper"]
@@ -104,12 +109,13 @@ def _draw_paper_curve(panel: Axes, rows: pd.DataFrame, spec: FigureSpec) -> None
 
 
 def _draw_levels(
-    panel: Axes, rows: pd.DataFrame, levels: pd.DataFrame, prefix: str, colour: str
+    panel: Axes, rows: pd.DataFrame, levels: pd.DataFrame, colour: str, several: bool
 ) -> None:
     """The in-distribution loss: flat for one model, and a line where each point has its own."""
     for kind, (label, dash) in LEVELS.items():
         own = rows[["variant", "x"]].merge(levels[levels["shift_type"] == kind], on="variant")
-        look: dict[str, Any] = {"color": colour, "ls": dash, "label": style.literal(prefix + label)}
+        label += ", in each line's colour" * several
+        look: dict[str, Any] = {"color": colour, "ls": dash, "label": label}
         if own["variant"].nunique() > 1:
             draw_line(panel, own.sort_values("x"), "mse", **look)
         elif kind == "none" and len(own) and own["mse"].iloc[0] > 0:

@@ -6,7 +6,9 @@ import re
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 from gevrey_ood.reporting import style
 from gevrey_ood.reporting.spec import FigureSpec
@@ -44,7 +46,20 @@ def model_figure(points: pd.DataFrame, spec: FigureSpec) -> Figure:
             look = {"color": colour, "marker": marker, "markersize": 5, "alpha": 0.8, "ls": "none"}
             if len(own):
                 panel.plot(x[own.index], own["mse"], label=style.literal(name or "model"), **look)
+        for panel in axes.values():
+            _label_narrow(panel.yaxis)
+            if panel.get_xscale() == "log":
+                _label_narrow(panel.xaxis)
     return figure
+
+
+def _label_narrow(axis: Axis) -> None:
+    """A log axis of under two decades has too few powers of ten to be read by."""
+    low, high = axis.get_view_interval()
+    if high < 100 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_locator(NullLocator())
 
 
 def _place(panel: Axes, rows: pd.DataFrame, column: str) -> pd.Series:

@@ -120,7 +120,8 @@ class TeacherForcing(pl.LightningModule):
             picked = ((x / spread).index_select(1, labels)[batch.penalised] for x in both)
             penalty = batch.weight * self.objective.penalty(*picked).sum()
         parts = torch.stack([errors.detach().square().mean(), penalty.detach()])
-        return self.objective.loss(errors).mean() + penalty + own_term, parts
+        strength = self.objective.strength(self.state.train_step / self.spec.max_steps)
+        return self.objective.loss(errors).mean() + strength * penalty + own_term, parts
 
     def training_step(self, batch: Batch) -> dict[str, Tensor]:
         loss, parts = self.losses(batch)

@@ -10,6 +10,7 @@ from numpy.random import Generator
 from pydantic import Field
 
 from gevrey_ood.errors import UserError
+from gevrey_ood.presets import default
 from gevrey_ood.runs.sources import is_ours
 from gevrey_ood.settings import Settings
 from gevrey_ood.theory.arrays import Array, Indices
@@ -47,6 +48,10 @@ class Objective(Settings):
         On the middle axis, the row itself comes first and its k probes follow.
         """
         raise NotImplementedError
+
+    def strength(self, done: float) -> float:
+        """What the penalty is multiplied by when the share `done` of the steps has been taken."""
+        return 1.0
 
     @property
     def has_penalty(self) -> bool:
@@ -87,12 +92,17 @@ def _partners(rows: Indices, size: int, rng: Generator) -> Indices:
 class Curvature(_OnPairs):
     """weight·(f(x + δ) - 2f(x) + f(x - δ))², with δ = u·(x - x̃) and u uniform on (0, reach).
 
-    x is every third chain of the batch, and x̃ another. No label is read at x ± δ.
+    x is every third chain of the batch, and x̃ another. No label is read at x ± δ. Over the last
+    `fade` share of the steps the penalty falls to 0, which wins back loss in distribution.
     """
 
     name = "curvature"
 
     reach: float = Field(ge=0)
+    fade: float = default("objective/curvature", "fade", ge=0, le=1)
+
+    def strength(self, done: float) -> float:
+        return min(1.0, (1 - done) / self.fade) if self.fade else 1.0
 
     def probes(self, chains: Array, rng: Generator) -> tuple[Indices, Array]:
         rows = np.arange(0, len(chains), 3)
