@@ -28,13 +28,13 @@ def last_seen(seen):
 
 def test_a_demonstration_becomes_the_query_and_is_not_among_the_others():
     task, prompt = ChainOfThought(n_demos=3, n_steps=1), np.array([[10, 11, 20, 21, 30, 31, 40.0]])
-    assert held_out(task, prompt).tolist() == [[10, 11, 10, 11, 20, 21, 30, 31]]
-    assert held_out(task, prompt, 0).tolist() == [[20, 21, 20, 21, 30, 31, 10, 11]]
+    assert held_out(task, prompt, 1).tolist() == [[10, 11, 10, 11, 30, 31, 20, 21]]
+    assert held_out(task, prompt).tolist() == [[20, 21, 20, 21, 30, 31, 10, 11]]
 
 
-def test_it_is_the_loss_on_the_last_demonstration():
+def test_it_is_the_loss_on_the_first_demonstration():
     rows = chains()
-    squares = (rows[:, [-6]] - rows[:, -5:-3]) ** 2
+    squares = (rows[:, :1] - rows[:, 1:3]) ** 2
     found = go.forecast(last_seen, COT, rows[:, :-2])
     assert found.mse == pytest.approx(squares.mean(axis=0))
     assert found.se == pytest.approx(squares.std(axis=0, ddof=1) / 20)

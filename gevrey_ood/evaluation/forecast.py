@@ -47,23 +47,25 @@ def _examples(task: Task) -> Indices:
     return steps[:-1, -1:] + np.arange(steps[0, -1] - steps[1, -1], 0) + 1
 
 
-def held_out(task: Task, prompts: Array, which: int = -1) -> Array:
+def held_out(task: Task, prompts: Array, which: int = 0) -> Array:
     """Chains (n, D + H) whose query is the demonstration `which` of the `prompts`, (n, D).
 
-    The other demonstrations come before it, with the first of them twice to keep the length.
+    The first of the others fills its place. The rest keep theirs: a model weighs demonstrations by
+    their place, so moving them would make an interval cover too seldom.
     """
     examples = _examples(task)
-    others = np.delete(examples, which, axis=0)
-    places = np.arange(examples[0, 0]), others[0], others.ravel(), examples[which]
+    others = examples.copy()
+    others[which] = np.delete(examples, which, axis=0)[0]
+    places = np.arange(examples[0, 0]), others.ravel(), examples[which]
     return prompts[:, np.concatenate(places)]
 
 
 def forecast(predictor: Predictor, task: Task, prompts: Array, level: float | None) -> Forecast:
-    """From prompts (n, D). The loss holds out the last demonstration, and an interval each."""
+    """From prompts (n, D). The loss holds out the first demonstration, and an interval each."""
     if reason := no_forecast(task):
         raise UserError(f"there is no forecast: {reason}")
     rank = None if level is None else _rank(level, len(_examples(task)))
-    squares = np.concatenate([_errors(predictor, task, c, -1) for c in _chunks(prompts)]) ** 2
+    squares = np.concatenate([_errors(predictor, task, c, 0) for c in _chunks(prompts)]) ** 2
     mse, count = squares.mean(axis=0), len(squares)
     se = squares.std(axis=0, ddof=1) / math.sqrt(count) if count > 1 else np.nan * mse
     if rank is None:
