@@ -74,7 +74,9 @@ def test_tensorboard_gets_the_curves_and_the_results(cli):
     events = EventAccumulator(str(run / "tensorboard/version_0")).Reload()
     curve = {event.step: event.value for event in events.Scalars("train_loss")}
     assert curve == pytest.approx(table(run, "train").set_index("step")["train_loss"].to_dict())
-    (tag,) = [t for t in events.Tags()["scalars"] if "1.5" in t and "autoregressive/step2/mse" in t]
+    (tag,) = [
+        t for t in events.Tags()["scalars"] if "1.5" in t and t.endswith("autoregressive/step2/mse")
+    ]
     (stored,) = table(run, shift_value=1.5, predictor="model", mode="autoregressive", step=2)["mse"]
     assert events.Scalars(tag)[0].value == pytest.approx(stored)
 

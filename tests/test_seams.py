@@ -124,7 +124,7 @@ def test_a_shift_bound_to_a_predictor_is_searched_once_and_stays_with_its_run(cl
     for run in all_runs():
         rows, value = table(run, shift_type="away"), meta(run)["identity"]["model"]["value"]
         assert list(rows["w1_upper"]) == pytest.approx(list(2 * value * rows["shift_value"]))
-        assert len(list(run.glob("shifts/*.npz"))) == 1
+        assert len(list(run.glob("shifts/**/*.npz"))) == 1
 
 
 def test_a_column_that_a_file_lacks_is_empty_and_one_that_it_adds_is_kept(cli, run):

@@ -72,7 +72,7 @@ class ScalarPredictor(Predictor):
         if rows.ndim != 2 or not len(rows) or rows.shape[1] not in widths:
             allowed = f"{widths[0]} to {widths[-1]}" if len(widths) > 1 else widths[0]
             raise ValueError(f"{name} must have shape (n, {allowed}), not {rows.shape}")
-        tokens = torch.from_numpy(rows).to(self.model.mean)
+        tokens = torch.from_numpy(rows).to(self.model.mean).contiguous()  # some backbones need it
         kind, width = tokens.device.type, rows.shape[1]
         usual = TOKENS.get(kind, min(ACCELERATOR_TOKENS, ATTENTION_PAIRS // width))
         size = max(1, (self.tokens_a_pass or usual) // width)

@@ -40,7 +40,7 @@ def loss_figure(rows: pd.DataFrame, spec: FigureSpec, references: bool = False) 
         points["x"] = points["shift_id"].map(names.index)
     levels = over_seeds(rows[rows["shift_type"].isin(BASELINES) & rows["run"].isin(shifted["run"])])
     steps = spec.steps or sorted(points["step"].unique())
-    mode = f"{spec.modes[0].replace('_', '-')} " * (len(spec.modes) == 1)
+    mode = f"{spec.modes[0].replace('_', '-')}\n" * (len(spec.modes) == 1)
     with style.panels(steps, spec.title, spec.xlabel, f"{mode}mean squared error") as (
         figure,
         axes,
@@ -75,7 +75,7 @@ def _draw(panel: Axes, points: pd.DataFrame, levels: pd.DataFrame, spec: FigureS
         for mode in modes:
             colour, marker = MODES[mode]
             kind = "" if several and len(spec.modes) == 1 else mode.replace("_", "-")
-            label = ", ".join(filter(None, [series, kind])) or "model"
+            label = ", ".join(filter(None, [series * several, kind])) or "model"
             look = {"color": own if several else colour, "marker": marker}
             draw_lines(panel, rows[rows["mode"] == mode], "mse", label, spec, **look)
         last = rows[rows["mode"] == spec.modes[-1]]

@@ -64,6 +64,8 @@ def panels(
             entries |= dict(zip(labels, handles, strict=True))
         inches = 0.55 + 0.06 * max(map(len, entries), default=0)  # a handle, and its text
         width = min(4, max(1, int(figure.get_figwidth() / inches)))
+        extra_rows = max(0, -(-len(entries) // width) - 3)  # these would squeeze the panels
+        figure.set_figheight(figure.get_figheight() + 0.17 * extra_rows)
         figure.legend(entries.values(), list(entries), loc="outside lower center", ncols=width)
         figure.suptitle(literal(title), fontsize=10)
 

@@ -8,7 +8,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
@@ -18,7 +18,7 @@ Hashes = dict[str, str]
 """{file name: hash of its content}."""
 
 _LIBRARIES = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-_IMPORTED: dict[Path, tuple[object, bytes]] = {}
+_IMPORTED: dict[Path, tuple[ModuleSpec | None, bytes]] = {}
 """For each file: the spec of the module that runs it here, if any yet, and the text it runs."""
 
 
@@ -60,9 +60,14 @@ def all_files(*objects: object, targets: Iterable[str] = ()) -> Hashes:
     return hashes
 
 
+def _spec_of(module: str) -> ModuleSpec | None:
+    """If it is imported. Each reload gives it a new one."""
+    return getattr(sys.modules.get(module), "__spec__", None)
+
+
 def _running_source(module: str, path: Path) -> bytes:
     """An edit reaches a module that is imported already only when that is reloaded."""
-    path, spec = path.resolve(), getattr(sys.modules.get(module), "__spec__", None)
+    path, spec = path.resolve(), _spec_of(module)
     before, source = _IMPORTED.get(path, (None, b""))
     if spec is None or path not in _IMPORTED or not (before is None or before is spec):
         source = path.read_bytes()
@@ -72,13 +77,14 @@ def _running_source(module: str, path: Path) -> bytes:
 
 def edited_since_import(hashes: Hashes) -> list[Path]:
     """The files among `hashes` whose old text this process still runs."""
+    named = {(Path(name).name, content) for name, content in hashes.items()}
+    running = {
+        p: text for p, (spec, text) in _IMPORTED.items() if spec and spec is _spec_of(spec.name)
+    }
     return [
         path
-        for path, (spec, source) in _IMPORTED.items()
-        if spec
-        and _hash(source) in hashes.values()
-        and path.exists()
-        and path.read_bytes() != source
+        for path, source in running.items()
+        if (path.name, _hash(source)) in named and path.exists() and path.read_bytes() != source
     ]
 
 

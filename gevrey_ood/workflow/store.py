@@ -22,7 +22,23 @@ def add_rows(name: str, plan: Plan, shifts: Sequence[Shift], new: pd.DataFrame) 
     code = {"train": plan.code_id(NoShift())} | {s.id: plan.code_id(s) for s in shifts}
     new = new[new["shift_id"].isin(code)]
     new = new.assign(code_id=new["shift_id"].map(code).astype("string").replace("", pd.NA))
+    if name == "results" and not plan.eval.again:
+        new = _with_stored_values(new, plan, shifts)
     _merge(name, plan, shifts, new)
+
+
+def _with_stored_values(new: pd.DataFrame, plan: Plan, shifts: Sequence[Shift]) -> pd.DataFrame:
+    """A sound row that was measured again only gains the values that it lacked.
+
+    Its numbers may be in a paper, and an estimator may since have changed its draws.
+    """
+    old, keys = rows.stored_rows("results", plan, shifts), [*KEYS["results"], "eval_id"]
+    sound = old[origins.doubts("results", old, plan, shifts) == ""]
+    new = new.reset_index(drop=True)
+    before = new[keys].merge(sound, on=keys, how="left")
+    same_loss = np.isclose(before["mse"], new["mse"], rtol=1e-3, atol=1e-20)
+    numbers = [column.name for column in TABLES["results"] if column.type == "float64"]
+    return new.assign(**{c: before[c].where(same_loss).fillna(new[c]) for c in numbers})
 
 
 def misplaced(plan: Plan, shifts: Sequence[Shift]) -> dict[str, pd.DataFrame]:
