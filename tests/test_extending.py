@@ -1,6 +1,5 @@
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -33,7 +32,6 @@ def test_the_example_task_gets_everything_with_no_edit_to_the_package(cli):
         assert "regression.py has changed since this process" in cli(*command, status=1).err
         assert finish(start(*command)) == 0
     assert output().count("regression.py has changed since runs/") == 2
-    del sys.modules["regression"]  # or later tests in this process would be asked to restart
 
 
 @pytest.mark.parametrize(
