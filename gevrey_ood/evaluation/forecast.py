@@ -1,7 +1,6 @@
 """Forecast a loss from prompts alone: a demonstration is a solved example, so hold one out."""
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +8,8 @@ import numpy as np
 from gevrey_ood.errors import UserError
 from gevrey_ood.models import Predictor
 from gevrey_ood.tasks import Array, Task
+from gevrey_ood.tasks.batches import in_chunks
 from gevrey_ood.theory.arrays import Indices
-
-CHUNK_NUMBERS = 2**18
 
 
 class Forecast(NamedTuple):
@@ -65,19 +63,15 @@ def forecast(predictor: Predictor, task: Task, prompts: Array, level: float | No
     if reason := no_forecast(task):
         raise UserError(f"there is no forecast: {reason}")
     rank = None if level is None else _rank(level, len(_examples(task)))
-    squares = np.concatenate([_errors(predictor, task, c, 0) for c in _chunks(prompts)]) ** 2
+    chunks = in_chunks(task, prompts)
+    squares = np.concatenate([_errors(predictor, task, c, 0) for c in chunks]) ** 2
     mse, count = squares.mean(axis=0), len(squares)
     se = squares.std(axis=0, ddof=1) / math.sqrt(count) if count > 1 else np.nan * mse
     if rank is None:
         return Forecast(mse, se)
-    centre = np.concatenate([predictor.rollout(chunk) for chunk in _chunks(prompts)])
-    half = np.concatenate([_half_width(predictor, task, c, rank) for c in _chunks(prompts)])
+    centre = np.concatenate([predictor.rollout(chunk) for chunk in chunks])
+    half = np.concatenate([_half_width(predictor, task, c, rank) for c in chunks])
     return Forecast(mse, se, centre - half, centre + half)
-
-
-def _chunks(prompts: Array) -> Iterator[Array]:
-    size = max(1, CHUNK_NUMBERS // prompts.shape[1])
-    return (prompts[start : start + size] for start in range(0, len(prompts), size))
 
 
 def _errors(predictor: Predictor, task: Task, prompts: Array, which: int) -> Array:

@@ -94,11 +94,13 @@ def under(
     moved = measure(fresh_chains(task, strata.moved, seed, n // 2))
     apart = seed + 2**64  # no run has this seed, so the two halves are independent
     unmoved = measure(fresh_chains(task, strata.unmoved, apart, n - n // 2))
-    known = {_key(row): row for row in unmoved}
-    return [_mixed(row, known[_key(row)], strata.share) for row in moved if _key(row) in known]
+    known = {row_key(row): row for row in unmoved}
+    return [
+        _mixed(row, known[row_key(row)], strata.share) for row in moved if row_key(row) in known
+    ]
 
 
-def _key(row: Row) -> tuple[Any, ...]:
+def row_key(row: Row) -> tuple[Any, ...]:
     return row["predictor"], row["mode"], row["step"], row.get("demos")
 
 

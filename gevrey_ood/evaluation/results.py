@@ -13,7 +13,7 @@ from gevrey_ood.evaluation import distances, tables
 from gevrey_ood.evaluation.adaptive import Searches
 from gevrey_ood.evaluation.bounds import step_bounds
 from gevrey_ood.evaluation.forecast import no_forecast
-from gevrey_ood.evaluation.losses import MODES, Row, forecasts, score, under
+from gevrey_ood.evaluation.losses import MODES, Row, forecasts, row_key, score, under
 from gevrey_ood.evaluation.pairs import Pairs
 from gevrey_ood.evaluation.spec import EvalSpec
 from gevrey_ood.models import Predictor, as_predictor
@@ -99,11 +99,11 @@ class Evaluation:
         """
         losses = on_chains(self._losses) if size is None else self._without_losses(size)
         self._by_demo += [self.origin | columns | row for row in losses if "demos" in row]
-        rows = {_key(row): self.origin | columns | row for row in losses if "demos" not in row}
+        rows = {row_key(row): self.origin | columns | row for row in losses if "demos" not in row}
         if self.spec.forecast and not (reason := no_forecast(self.task)):
             for name, predictor in self._predictors.items():
                 for row in on_chains(partial(forecasts, self.task, name, predictor)):
-                    rows[_key(row)] |= row
+                    rows[row_key(row)] |= row
         elif self.spec.forecast and size is not None:
             self._say(f"mse_forecast stays empty too: {reason}")
         self._results += rows.values()
@@ -161,7 +161,3 @@ class Evaluation:
         if message not in self._said:
             self._said.add(message)
             log.info(message)
-
-
-def _key(row: Row) -> tuple[str, str, int]:
-    return row["predictor"], row["mode"], row["step"]

@@ -48,7 +48,7 @@ def fresh_chains(task: Task, shift: Shift, seed: int, n: int) -> Iterator[Array]
     """
     rows = shift.rows(task)
     if rows is not None:
-        yield from np.array_split(rows, -(-len(rows) // _chunk_size(task)))
+        yield from in_chunks(task, rows)
         return
     for rng, size in fresh_draws(task, seed, n):
         yield shift.sample(task, rng, size)
@@ -59,6 +59,11 @@ def fresh_draws(task: Task, seed: int, n: int) -> Iterator[tuple[Generator, int]
     size = _chunk_size(task)
     for index, start in enumerate(range(0, n, size)):
         yield generator(seed, Stream.EVALUATION, index), min(size, n - start)
+
+
+def in_chunks(task: Task, rows: Array) -> list[Array]:
+    """Chains or prompts, in parts of bounded size."""
+    return np.array_split(rows, -(-len(rows) // _chunk_size(task)))
 
 
 def _chunk_size(task: Task) -> int:

@@ -43,7 +43,7 @@ def _work(plan: Plan, shifts: Sequence[Shift], thorough: bool) -> Work:
         table = stored_rows(name, plan, shifts)
         if thorough and plan.eval.again:
             return table[:0]
-        return table[origins.doubts(name, table, plan, shifts) == ""] if thorough else table
+        return origins.sound(name, table, plan, shifts) if thorough else table
 
     spec, every = plan.eval, list({shift.id: shift for shift in (NoShift(), *shifts)}.values())
     measured = stored("smoothness").dropna(subset=["verdict"] + ["curvature"] * thorough)

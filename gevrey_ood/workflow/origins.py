@@ -62,3 +62,8 @@ def doubts(name: str, rows: pd.DataFrame, plan: Plan, shifts: Sequence[Shift]) -
     for reason, applies in reasons.items():
         found[old & applies] = reason
     return found
+
+
+def sound(name: str, rows: pd.DataFrame, plan: Plan, shifts: Sequence[Shift]) -> pd.DataFrame:
+    """The rows of the table `name` that are not in doubt."""
+    return rows[doubts(name, rows, plan, shifts) == ""]

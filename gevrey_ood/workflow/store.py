@@ -33,7 +33,7 @@ def _with_stored_values(new: pd.DataFrame, plan: Plan, shifts: Sequence[Shift]) 
     Its numbers may be in a paper, and an estimator may since have changed its draws.
     """
     old, keys = rows.stored_rows("results", plan, shifts), [*KEYS["results"], "eval_id"]
-    sound = old[origins.doubts("results", old, plan, shifts) == ""]
+    sound = origins.sound("results", old, plan, shifts)
     new = new.reset_index(drop=True)
     before = new[keys].merge(sound, on=keys, how="left")
     same_loss = np.isclose(before["mse"], new["mse"], rtol=1e-3, atol=1e-20)
@@ -64,7 +64,7 @@ def put_in_place(plan: Plan, shifts: Sequence[Shift]) -> None:
 def _merge(name: str, plan: Plan, shifts: Sequence[Shift], new: pd.DataFrame) -> None:
     stored = tables.read(name, plan.run.table(name))
     old = stored[~origins.is_stale(stored, plan, shifts)]
-    yields = _adds_nothing_or_lacks(name, new, old[origins.doubts(name, old, plan, shifts) == ""])
+    yields = _adds_nothing_or_lacks(name, new, origins.sound(name, old, plan, shifts))
     main = pd.concat([old, new[~yields]], ignore_index=True)
     if name in ("results", "trajectory"):
         figures.mark_outdated(plan.run)
