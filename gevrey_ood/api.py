@@ -90,7 +90,8 @@ def load_run(path: str | Path, device: str = "cpu", step: int | None = None) -> 
     """
     run = Run.open(path)
     task = stored_task(run)
-    notes = edits(run, task, all_files(task, build(Model, stored_values(run))))
+    model = build(Model, stored_values(run))
+    notes = edits(run, task, all_files(task, model, targets=model.targets()))
     for note in notes + ([] if step is None else snapshots.cautions(run)):
         warnings.warn(note, stacklevel=2)
     return load_predictor(run, task, device, step)

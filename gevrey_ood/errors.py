@@ -24,9 +24,13 @@ def one_line(cause: object, limit: int = 300) -> str:
 
 
 def where_raised(error: BaseException) -> str:
-    """Such as ` (mine.py, line 7)`: the first place outside this package, where a user looks."""
+    """Such as ` (mine.py, line 7)`: the first place outside this package, where a user looks.
+
+    A library's comes last, since torch stands between us and a user's module.
+    """
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = (f for f in frames if Path(__file__).parent not in Path(f.filename).parents)
+    theirs = [f for f in frames if Path(__file__).parent not in Path(f.filename).parents]
+    theirs.sort(key=lambda frame: "site-packages" in Path(frame.filename).parts)
     return next((f" ({Path(f.filename).name}, line {f.lineno})" for f in theirs), "")
 
 

@@ -12,8 +12,8 @@ from gevrey_ood.errors import UserError, one_line
 Base = TypeVar("Base")
 
 
-def find_class(key: str, path: Any, base: type[Base]) -> type[Base]:
-    """The subclass of `base` that `<key>._target_=<path>` names."""
+def find_class(key: str, path: Any, base: type[Base], field: str = "_target_") -> type[Base]:
+    """The subclass of `base` that `<key>.<field>=<path>` names."""
     log = logging.getLogger("hydra.utils")  # it would log the error too, at length
     was_disabled, log.disabled = log.disabled, True
     try:
@@ -24,13 +24,13 @@ def find_class(key: str, path: Any, base: type[Base]) -> type[Base]:
         if str(path).startswith("lightning.pytorch"):
             hint = "write pytorch_lightning for lightning.pytorch"
         raise UserError(
-            f"{key}._target_={path}: cannot import it ({type(cause).__name__}: {one_line(cause)}); "
+            f"{key}.{field}={path}: cannot import it ({type(cause).__name__}: {one_line(cause)}); "
             + hint
         ) from None
     finally:
         log.disabled = was_disabled
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise UserError(f"{key}._target_={path}: must be a subclass of {_public_name(base)}")
+        raise UserError(f"{key}.{field}={path}: must be a subclass of {_public_name(base)}")
     return found
 
 
@@ -47,4 +47,4 @@ def make(
 
 
 def _public_name(cls: type) -> str:
-    return f"{cls.__module__.rpartition('.')[0]}.{cls.__name__}"
+    return f"{cls.__module__.rpartition('.')[0].removesuffix('.modules')}.{cls.__name__}"

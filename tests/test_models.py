@@ -1,3 +1,4 @@
+import copy
 import shutil
 import threading
 import time
@@ -8,6 +9,8 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from gevrey_ood import load_run
+from gevrey_ood.models import backbone as backbones
+from gevrey_ood.models.mini import Mini
 from gevrey_ood.models.passes import on_cores
 from gevrey_ood.models.scalar_predictor import TOKENS, ScalarPredictor
 from gevrey_ood.training.devices import threads
@@ -55,9 +58,9 @@ def test_autoregressive_evaluation_never_reads_a_true_step():
     np.testing.assert_array_equal(model.both_modes(hidden)[1], model.both_modes(chains)[1])
 
 
-def test_the_default_is_a_real_gpt2_with_no_dropout_and_a_frozen_vocabulary():
+def test_the_default_is_gpt2_with_no_dropout_and_a_frozen_vocabulary():
     backbone = untrained()[0].model.backbone
-    assert type(backbone).__name__ == "GPT2Model"
+    assert backbone.config.model_type == "gpt2"
     assert {m.p for m in backbone.modules() if isinstance(m, torch.nn.Dropout)} == {0}
     assert (backbone.wte.num_embeddings, backbone.wte.weight.requires_grad) == (1, False)
 
@@ -139,9 +142,16 @@ def test_pretrained_blocks_are_used_and_the_run_then_stands_alone(cli, tmp_path)
     assert "beta=1.2)" in cli("evaluate", f"run={only_run()}", "beta=1.2").out
 
 
+def with_the_gpt2_of_transformers(network):
+    twin = copy.deepcopy(network)
+    twin.backbone = backbones.build(backbones.from_json(network.backbone.description))
+    twin.backbone.load_state_dict(network.backbone.state_dict())
+    return twin
+
+
 @pytest.mark.parametrize("task", ["cot", "linear"])
 @pytest.mark.parametrize("activation", ["gelu", "gelu_pytorch_tanh", "relu", "silu", "tanh"])
-def test_the_direct_gpt2_gives_the_bits_of_the_plain_one(task, activation, tmp_path):
+def test_our_gpt2_gives_the_bits_of_that_of_transformers(task, activation, tmp_path):
     from gevrey_ood.models.scalar_predictor import ScalarPredictor
     from gevrey_ood.workflow.setup import new_module
 
@@ -149,10 +159,10 @@ def test_the_direct_gpt2_gives_the_bits_of_the_plain_one(task, activation, tmp_p
         f"task={task}", f"model.activation={activation}", *["task.n_steps=3"] * (task == "cot")
     )
     network, chains = new_module(plan).model, plan.task.sample(np.random.default_rng(0), 16)
-    assert network.direct
+    assert isinstance(network.backbone, Mini)
     plan.model.save(network, tmp_path)
     stored, found = plan.model.load(tmp_path, plan.task.shape, "cpu").both_modes(chains), []
-    for network.direct in (True, False):
+    for network in (network, with_the_gpt2_of_transformers(network)):  # noqa: B020
         network.train().zero_grad()
         network(torch.tensor(chains[:, :-1]).float())[0].square().sum().backward()
         found.append(torch.cat([p.grad.ravel() for p in network.parameters() if p.requires_grad]))
@@ -169,7 +179,7 @@ def test_a_hook_on_a_stored_gpt2_does_what_it_does_in_transformers(part, tmp_pat
     plan = plan_of("task.n_demos=3", "task.n_steps=3")
     network, chains = new_module(plan).model, plan.task.sample(np.random.default_rng(0), 4)
     plan.model.save(network, tmp_path)
-    network.direct = False
+    network = with_the_gpt2_of_transformers(network)
     stored = plan.model.load(tmp_path, plan.task.shape, "cpu")
     whole, found = np.hstack(stored.both_modes(chains)), []
 
@@ -196,7 +206,7 @@ def test_a_hook_gets_the_passes_in_order(run):
 def test_any_other_gpt2_takes_the_plain_path(other):
     from gevrey_ood.workflow.setup import new_module
 
-    assert not new_module(plan_of(other)).model.direct
+    assert type(new_module(plan_of(other)).model.backbone).__name__ == "GPT2Model"
 
 
 @pytest.mark.parametrize("task", ["cot", "linear"])

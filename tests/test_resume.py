@@ -148,6 +148,23 @@ def test_two_processes_match_one_across_a_stop(cli):
     assert_close_to_one_process(cli, *longer)
 
 
+SWITCHED = ["model=normfree", "model.conv=2", "model.mlp=gated", "model.mixer=gru"]
+
+
+@pytest.mark.slow
+def test_mini_resumes_exactly(cli):
+    stop_at(10, *SWITCHED)
+    assert "Resuming" in cli(*TRAIN, *SWITCHED).out
+    cli(*TRAIN, *SWITCHED, "trainer.checkpoint_seconds=100", "out=whole")
+    assert weights(only_run()) == weights(only_run("whole"))
+
+
+@pytest.mark.slow
+def test_mini_on_two_processes_matches_one(cli):
+    cli("train", *TINY, *SWITCHED, "trainer=ddp", "trainer.devices=2")
+    assert_close_to_one_process(cli, *SWITCHED)
+
+
 def as_rank(rank, port):
     """What torchrun sets on each of two nodes."""
     place = {

@@ -12,3 +12,10 @@ io: linear
 standardise: true
 pretrained: null
 options: {}
+# The switches of `model=mini`, which no other backbone has.
+norm: null
+last_norm: null
+mlp: null
+positions: null
+conv: null
+mixer: null

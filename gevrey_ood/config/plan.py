@@ -173,7 +173,7 @@ class Plan:
         """The user's code that training runs, as it was when this was first asked for."""
         additions = *self.callbacks.values(), self.optim.optimizer, self.config.values["objective"]
         targets = [str(given["_target_"]) for given in additions if given and "_target_" in given]
-        files = all_files(self.task, self.model, targets=targets)
+        files = all_files(self.task, self.model, targets=targets + self.model.targets())
         return {"files": files, "data": task_data(self.task)}
 
     @cached_property
@@ -201,7 +201,7 @@ class Plan:
 
     @cached_property
     def _task_code(self) -> str:
-        code = task_code(self.task, self.model)
+        code = task_code(self.task, self.model, targets=self.model.targets())
         read = [] if self.trains else [content(path) for path in self.model.files()]
         return digest([code, read]) if read else code
 

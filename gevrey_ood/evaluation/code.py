@@ -4,6 +4,7 @@ The files show any edit. The data shows what they cannot: a changed file of numb
 that is imported by a computed name.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,12 @@ from gevrey_ood.tasks.streams import Stream, generator
 CHAINS = 64
 
 
-def task_code(task: Task, *others: object) -> str:
-    """A hash of the task's code and of the `others'`; empty if all of it is ours."""
+def task_code(task: Task, *others: object, targets: Sequence[str] = ()) -> str:
+    """A hash of the task's code, the `others'` and the `targets'`; empty if all of it is ours."""
     users = [item for item in (task, *others) if not is_ours(type(item))]
     classes = [type(item).__qualname__ for item in users]
-    return digest([classes, all_files(*users), task_data(task)]) if users else ""
+    files = all_files(*users, targets=targets)
+    return digest([classes, files, task_data(task)]) if users or targets else ""
 
 
 def shift_code(task: Task, shift: Shift) -> str:

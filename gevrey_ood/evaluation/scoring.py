@@ -1,5 +1,6 @@
 """Squared errors of predictors on streams of chains, in flat memory."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -50,7 +51,11 @@ def score(
         if any(moments.overflowed for _, moments in own):
             raise UserError(f"the {key.predictor}'s loss is not finite, so it is not stored")
         names = {name: value for name, value in key._asdict().items() if value is not None}
-        rows += [names | {"step": h + 1} | loss_columns(own, h) for h in range(task.shape[1])]
+        for h in range(task.shape[1]):
+            losses = loss_columns(own, h)
+            if losses["failed_share"] and predictors[key.predictor].can_overflow:
+                losses |= {"mse": math.inf, "nmse": math.inf, "mse_se": None, "nmse_se": None}
+            rows.append(names | {"step": h + 1} | losses)
     return rows
 
 

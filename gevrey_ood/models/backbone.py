@@ -1,6 +1,6 @@
 """Configure and build any causal `transformers` decoder, without its vocabulary.
 
-`transformers` takes seconds to import, and `direct_gpt2` does without it. Hence the late imports.
+`transformers` takes seconds to import, and `mini` does without it. Hence the late imports.
 """
 
 import copy
@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from gevrey_ood.errors import UserError, one_line
-from gevrey_ood.models.decoder_settings import DecoderSettings
+from gevrey_ood.models.decoder_settings import MIXERS, DecoderSettings
 from gevrey_ood.models.hub import fetch
 
 ACTIVATION_KEYS = ("activation_function", "hidden_act", "hidden_activation", "activation")
@@ -183,7 +183,7 @@ def balancing_loss(config: Any, output: Any) -> torch.Tensor | float:
     Without it, every token soon goes to the same experts. It is taken layer by layer: pooled, it
     is content with layers that each use their own fixed pair.
     """
-    if not (layers := output.get("router_logits")):
+    if not (layers := getattr(output, "router_logits", None)):
         return 0.0
     from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
@@ -199,6 +199,8 @@ def predicted_smoothness(config: Any) -> tuple[str | None, float | None]:
     activation = next(
         (getattr(config, key) for key in ACTIVATION_KEYS if hasattr(config, key)), None
     )
-    if has_experts(config) or activation in KINKED:
+    bilinear = getattr(config, "mlp", None) == "bilinear"
+    if has_experts(config) or (activation in KINKED and not bilinear):
         return "not_gevrey", None
-    return ("gevrey", 1.0) if activation in ANALYTIC else (None, None)
+    known = getattr(config, "mixer", "attention") in MIXERS and (bilinear or activation in ANALYTIC)
+    return ("gevrey", 1.0) if known else (None, None)

@@ -51,6 +51,10 @@ class Model(Settings, ABC):
         paths = (os.path.expanduser(value) for value in each if isinstance(value, str))  # noqa: PTH111
         return [Path(path) for path in paths if os.path.exists(path)]  # noqa: PTH110 (long text)
 
+    def targets(self) -> list[str]:
+        """The import paths of further code of the user's that it runs."""
+        return []
+
     def unused(self) -> dict[str, str]:
         """{field: who ignores it}, for the fields that have no effect on this model."""
         return {}

@@ -15,6 +15,7 @@ class Centred(Predictor):
     def __init__(self, inner: Predictor, centre: Array) -> None:
         super().__init__(inner.shape)
         self.inner, self.centre = inner, centre
+        self.can_overflow = inner.can_overflow
 
     def _less(self, rows: Array) -> Array:
         self.inner.tokens_a_pass = self.tokens_a_pass

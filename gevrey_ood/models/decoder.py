@@ -1,17 +1,17 @@
-"""The built-in model: numbers as tokens, around any causal `transformers` decoder."""
+"""The built-in model: numbers as tokens, around `mini` or any causal `transformers` decoder."""
 
 from pathlib import Path
 from typing import Any
 
 from gevrey_ood.models.base import Network, TrainableModel
-from gevrey_ood.models.decoder_settings import ARCHITECTURE, DecoderSettings
+from gevrey_ood.models.decoder_settings import ARCHITECTURE, ATTENTIONS, DecoderSettings
 from gevrey_ood.models.hub import content_hash, fetch
 from gevrey_ood.models.predictor import Predictor
 from gevrey_ood.settings import keeping_nulls
 from gevrey_ood.theory.arrays import Array, Indices
 
 ONE_THREAD_WIDTH = 64
-KNOWN_BACKBONES = ("gpt2", "llama", "mixtral")
+KNOWN_BACKBONES = ("mini", "gpt2", "llama", "mixtral")
 """The tests show that these apply every setting, which spares the presets a slow import."""
 
 
@@ -20,7 +20,7 @@ class Decoder(DecoderSettings, TrainableModel):
 
     def identity(self) -> dict[str, Any]:
         """A pretrained folder counts by its content."""
-        values = super().identity()
+        values = super().identity() | dict.fromkeys(Decoder.unused(self))
         if type(self) is Decoder:
             del values["class"]
         values["options"] = keeping_nulls(self.options)
@@ -50,7 +50,17 @@ class Decoder(DecoderSettings, TrainableModel):
         return self.standardise
 
     def unused(self) -> dict[str, str]:
-        return dict.fromkeys(ARCHITECTURE if self.pretrained else (), "a pretrained model")
+        unused = dict.fromkeys(ARCHITECTURE if self.pretrained else (), "a pretrained model")
+        if self.mlp == "bilinear":
+            unused["activation"] = "model.mlp=bilinear"
+        if self.norm == "none":
+            unused["last_norm"] = "model.norm=none"
+        if self.mixer not in (None, *ATTENTIONS):
+            unused["heads"] = f"model.mixer={self.mixer}"
+        return unused
+
+    def targets(self) -> list[str]:
+        return [str(self.mixer)] if self.has_users_mixer else []
 
     def fetch(self) -> None:
         if self.pretrained:

@@ -5,14 +5,22 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from gevrey_ood.presets import default
 from gevrey_ood.settings import Settings
 
 ARCHITECTURE = ("backbone", "width", "layers", "heads", "mlp_ratio", "activation", "init_std")
+SWITCHES: dict[str, Any] = {
+    key: default("model/mini", key).default
+    for key in ("norm", "last_norm", "mlp", "positions", "conv", "mixer")
+}
+"""The keys that `backbone=mini` alone has, with the values that make it GPT-2."""
+ATTENTIONS = "attention", "linear_attention"
+MIXERS = *ATTENTIONS, "gru"
 MAX_PARAMETERS = 2 * 10**9
 
 
 class DecoderSettings(Settings):
-    """Scalar tokens around a `transformers` decoder. `pretrained` fixes the architecture."""
+    """Tokens around `mini` or a `transformers` decoder. `pretrained` fixes the architecture."""
 
     backbone: str | None
     width: int | None = Field(ge=2, le=8192)
@@ -26,14 +34,54 @@ class DecoderSettings(Settings):
     standardise: bool
     pretrained: str | None = Field(min_length=1)
     options: dict[str, Any]
+    norm: Literal["layer", "rms", "none"] | None = None
+    last_norm: bool | None = None
+    mlp: Literal["plain", "gated", "bilinear"] | None = None
+    positions: Literal["learned", "rotary", "alibi", "none"] | None = None
+    conv: int | None = Field(default=None, ge=0, le=64)
+    mixer: str | None = None
+
+    @property
+    def has_users_mixer(self) -> bool:
+        return self.mixer not in (None, *MIXERS)
 
     @model_validator(mode="before")
     @classmethod
     def _drop_unused(cls, values: dict[str, Any]) -> dict[str, Any]:
         source = values.get("pretrained")
+        if values.get("backbone") == "mini":
+            values = values | {k: v for k, v in SWITCHES.items() if values.get(k) is None}
         if isinstance(source, str) and source and Path(source).expanduser().is_dir():
             values = values | {"pretrained": str(Path(source).expanduser().absolute())}
         return values | dict.fromkeys(ARCHITECTURE) if source else values
+
+    @model_validator(mode="after")
+    def _has_its_switches(self) -> Self:
+        given = [key for key in SWITCHES if getattr(self, key) is not None]
+        if given and self.backbone != "mini":
+            whose = (
+                f"pretrained={self.pretrained}" if self.pretrained else f"backbone={self.backbone}"
+            )
+            raise ValueError(
+                f"model.{given[0]}={getattr(self, given[0])}: model.{whose} has no such switch; "
+                "model=mini has it, and has no pretrained weights"
+            )
+        if self.has_users_mixer and "." not in str(self.mixer):
+            raise ValueError(
+                f"model.mixer={self.mixer}: allowed: {', '.join(MIXERS)}, or the import path of a "
+                "torch module, such as mine.Mixer"
+            )
+        if self.options and self.mixer in MIXERS:
+            raise ValueError(
+                f"model.options.{min(self.options)}: model.mixer={self.mixer} has no options"
+            )
+        needs = {"rotary": ATTENTIONS, "alibi": ATTENTIONS[:1]}.get(str(self.positions))
+        if needs and self.mixer not in needs:
+            raise ValueError(
+                f"model.positions={self.positions} needs model.mixer={' or '.join(needs)}; with "
+                f"model.mixer={self.mixer}, use learned or none"
+            )
+        return self
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -46,6 +94,11 @@ class DecoderSettings(Settings):
         if self.width % self.heads:
             raise ValueError(
                 f"model.width={self.width} must be a multiple of model.heads={self.heads}"
+            )
+        if self.positions == "rotary" and self.width // self.heads % 2:
+            raise ValueError(
+                f"model.positions=rotary needs an even head size, and model.width={self.width} "
+                f"over model.heads={self.heads} is {self.width // self.heads}"
             )
         size = (4 + 2 * self.mlp_ratio) * self.layers * self.width**2
         if size > MAX_PARAMETERS:

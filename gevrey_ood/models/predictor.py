@@ -55,6 +55,8 @@ class Predictor(ABC):
     """For a stored run, the columns that name it in a table of results."""
     decimals: int | None = None
     """For a predictor that reads text, what its numbers are rounded to."""
+    can_overflow: bool = False
+    """If so, an answer that is not finite is an infinite error, and not a missing one."""
 
     def __init__(self, shape: tuple[int, int]) -> None:
         self.shape = shape

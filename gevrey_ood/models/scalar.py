@@ -1,10 +1,8 @@
 """A decoder that reads one number a token, or a vector of them, and writes one number."""
 
 import inspect
-import json
 from bisect import bisect_left
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -14,8 +12,9 @@ from torch import Tensor, nn
 
 from gevrey_ood.errors import UserError, one_line
 from gevrey_ood.models import backbone as backbones
-from gevrey_ood.models import direct_gpt2
+from gevrey_ood.models import mini
 from gevrey_ood.models.decoder_settings import DecoderSettings
+from gevrey_ood.models.mixer_checks import check_mixer
 from gevrey_ood.runs.files import write_bytes, write_text
 
 INPUT_STD = 0.5
@@ -41,7 +40,6 @@ class ScalarTransformer(nn.Module):
                 nn.init.eye_(layer.weight)
                 nn.init.zeros_(layer.bias)
                 layer.requires_grad_(False)
-        self.direct = direct_gpt2.fits(backbone.config)
         # transformers is renaming this argument, one model at a time.
         renamed = "cache" in inspect.signature(backbone.forward).parameters
         self._cache_name = "cache" if renamed else "past_key_values"
@@ -59,7 +57,7 @@ class ScalarTransformer(nn.Module):
         """`predict` for tokens that follow the `start` ones in `cache`, which grows in place."""
         given = {self._cache_name: cache}
         predictions, output = self._run(tokens, start, False, use_cache=True, **given)
-        return predictions, output.get(self._cache_name)
+        return predictions, getattr(output, self._cache_name, None)
 
     def _run(self, tokens: Tensor, start: int, bf16: bool, **options: Any) -> tuple[Tensor, Any]:
         now = slice(start, start + tokens.shape[1])
@@ -72,15 +70,8 @@ class ScalarTransformer(nn.Module):
     def _decode(self, embeddings: Tensor, bf16: bool, options: Any) -> tuple[Tensor, Any]:
         # The maps from and to numbers stay outside autocast: bf16 keeps under three digits.
         with torch.autocast(embeddings.device.type, torch.bfloat16, enabled=bf16):
-            output = self._run_backbone(embeddings, options)
-        return self.read_out(output["last_hidden_state"].to(embeddings.dtype)).squeeze(-1), output
-
-    def _run_backbone(self, embeddings: Tensor, options: Any) -> Any:
-        if not self.direct:
-            return self.backbone(inputs_embeds=embeddings, **options)
-        cache = (options[self._cache_name] or direct_gpt2.Cache()) if options["use_cache"] else None
-        hidden = direct_gpt2.run(self.backbone, embeddings, cache)
-        return {"last_hidden_state": hidden, self._cache_name: cache}
+            output = self.backbone(inputs_embeds=embeddings, **options)
+        return self.read_out(output.last_hidden_state.to(embeddings.dtype)).squeeze(-1), output
 
 
 class VectorTransformer(ScalarTransformer):
@@ -104,7 +95,7 @@ class VectorTransformer(ScalarTransformer):
             raise ValueError("a token may reach back past the cache, so there is none")
         count = tokens.shape[1]
         layout, numbers = self.layout[: bisect_left(self.ends, count)], torch.zeros_like(tokens)
-        output: Any = {}
+        output = None
         if len(layout):
             padded = nn.functional.pad((tokens - self.mean[:count]) / self.spread[:count], (0, 1))
             scalars, output = self._decode(self.read_in(padded[:, layout]), bf16, options)
@@ -126,12 +117,26 @@ def _around(backbone: Any, io: str, length: int, layout: Any) -> ScalarTransform
     return VectorTransformer(backbone, io, length, torch.as_tensor(layout).clone())
 
 
-@backbones.quietly()
+def _new_backbone(spec: DecoderSettings, tokens: int) -> Any:
+    """A plain GPT-2 gets the weights that `transformers` draws or loads, and runs as `mini`."""
+    if spec.backbone == "mini":
+        return mini.Mini(mini.describe(spec, tokens)).initialise(spec.init_std)
+    with backbones.quietly():
+        backbone = backbones.build(backbones.configure(spec, tokens), spec.pretrained)
+    if not mini.can_run(text := backbones.to_json(backbone.config)):
+        return backbone
+    ours = mini.Mini(text)
+    ours.load_state_dict(backbone.state_dict())
+    return ours
+
+
 def create(spec: DecoderSettings, mean: Any, spread: Any, layout: Any = None) -> ScalarTransformer:
     """A model ready to train on chains whose positions have this mean and spread, (D + H,) each."""
-    config = backbones.configure(spec, len(mean if layout is None else layout))
+    tokens = len(mean if layout is None else layout)
+    if spec.has_users_mixer:
+        check_mixer(spec, tokens - (layout is None))
     try:
-        model = _around(backbones.build(config, spec.pretrained), spec.io, len(mean), layout)
+        model = _around(_new_backbone(spec, tokens), spec.io, len(mean), layout)
         causal = _is_causal(model)
     except UserError:
         raise
@@ -140,9 +145,8 @@ def create(spec: DecoderSettings, mean: Any, spread: Any, layout: Any = None) ->
         cause = one_line(error, 200)
         raise UserError(f"model.{key} does not run with these settings: {cause}") from error
     if not causal:
-        raise UserError(
-            f"model.backbone={config.model_type} sees later tokens; use a causal decoder"
-        )
+        kind = model.backbone.config.model_type
+        raise UserError(f"model.backbone={kind} sees later tokens; use a causal decoder")
     if spec.standardise:
         model.mean.copy_(torch.as_tensor(mean))
         model.spread.copy_(torch.as_tensor(spread))
@@ -154,21 +158,23 @@ def _is_causal(model: ScalarTransformer) -> bool:
     ends = model.ends if isinstance(model, VectorTransformer) else range(len(model.mean) - 1)
     tokens = torch.randn(1, ends[:8][-1] + 1, requires_grad=True)
     earlier = model.eval().predict(tokens)[0, :-1].sum()
-    return bool(torch.autograd.grad(earlier, tokens)[0][0, -1] == 0)
+    return bool(torch.autograd.grad(earlier, tokens)[0][0, -1].nan_to_num() == 0)
 
 
 def write(model: ScalarTransformer, folder: Path) -> list[Path]:
     """Store the architecture and the weights; returns the two files."""
     mend_layout(model)
     state = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
-    write_text(folder / ARCHITECTURE, backbones.to_json(model.backbone.config))
+    ours = isinstance(model.backbone, mini.Mini)
+    text = model.backbone.description if ours else backbones.to_json(model.backbone.config)
+    write_text(folder / ARCHITECTURE, text)
     write_bytes(folder / WEIGHTS, save(state))
     return [folder / ARCHITECTURE, folder / WEIGHTS]
 
 
 def _empty_backbone(text: str) -> Any:
-    if direct_gpt2.fits(config := SimpleNamespace(**json.loads(text))):
-        return direct_gpt2.Stored(config)
+    if mini.can_run(text):
+        return mini.Mini(text)
     with backbones.quietly():
         return backbones.build(backbones.from_json(text))
 
@@ -181,7 +187,17 @@ def read(folder: Path, io: str, length: int) -> ScalarTransformer:
         with torch.random.fork_rng(devices=[]):  # building draws weights, which are replaced
             model = _around(_empty_backbone(text), io, length, state.get("layout"))
         model.load_state_dict(state)
-    except (OSError, ValueError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
+    except UserError:
+        raise
+    except (
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+        SafetensorError,
+    ) as error:
         raise UserError(
             f"cannot load the model in {folder} ({one_line(error, 120)}); delete {WEIGHTS} and run "
             "its training command, which rebuilds it from last.ckpt"

@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from gevrey_ood.models.backbone import predicted_smoothness
+from gevrey_ood.models.decoder_settings import MIXERS
 from gevrey_ood.models.float64 import Float64, untyped_as
+from gevrey_ood.models.mini import Mini
 from gevrey_ood.models.passes import has_hooks, side_by_side
 from gevrey_ood.models.predictor import Predictor
 from gevrey_ood.models.scalar import ScalarTransformer
@@ -26,6 +28,8 @@ ATTENTION_PAIRS = 2**23
 
 class ScalarPredictor(Predictor):
     """Call it with prompts followed by h - 1 steps, (n, D + h - 1), to get step h, (n,)."""
+
+    can_overflow = True
 
     def __init__(self, model: ScalarTransformer, shape: tuple[int, int]) -> None:
         super().__init__(shape)
@@ -77,7 +81,9 @@ class ScalarPredictor(Predictor):
         usual = TOKENS.get(kind, min(ACCELERATOR_TOKENS, ATTENTION_PAIRS // width))
         size = max(1, (self.tokens_a_pass or usual) // width)
         # Another backbone may keep state between calls, and a user's limit is on all in memory.
-        shares_cores = kind == "cpu" and self.model.direct and not self.tokens_a_pass
+        shares_cores = (
+            kind == "cpu" and _is_all_ours(self.model.backbone) and not self.tokens_a_pass
+        )
         # A hook that collects activations needs the passes in order.
         run = side_by_side if shares_cores and not has_hooks(self.model.backbone) else map
         wide = tokens.dtype == torch.float64
@@ -132,6 +138,10 @@ class ScalarPredictor(Predictor):
             return False
         error = (cached - self.model.predict(tokens)[:, length:]) / self.model.spread[length + 1 :]
         return bool(error.abs().max() < 1e-4)
+
+
+def _is_all_ours(backbone: Any) -> bool:
+    return isinstance(backbone, Mini) and backbone.config.mixer in MIXERS
 
 
 def _one_pass(f: Callable[[Tensor], Tensor], tokens: Tensor) -> Tensor:

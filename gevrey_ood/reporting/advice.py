@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from gevrey_ood.reporting.summary import select, under_shift
+from gevrey_ood.reporting.terminal import percent
 
 UNLEARNT = "no better than `constant`"
 LEARNT = 0.9
@@ -17,7 +18,18 @@ SIMPLE = ["constant", "nearest_demo", "nearest_neighbours", "averaging", "boosti
 def advice(results: pd.DataFrame) -> list[str]:
     """From one run's rows."""
     last = select(results, {"mode": "autoregressive", "step": results["step"].max()})
-    return unlearnt(results) or _overfitted(last) + _beaten(last)
+    return _overflowed(results) + (unlearnt(results) or _overfitted(last) + _beaten(last))
+
+
+def _overflowed(results: pd.DataFrame) -> list[str]:
+    rows = results[np.isinf(results["mse"]) & (results["predictor"] == "model")]
+    shares = rows.groupby("shift_id", sort=False)["failed_share"].max()
+    where = ", ".join(
+        f"{shift} on {percent(share)} of the prompts" for shift, share in shares.items()
+    )
+    return (
+        [f"Warning: the model overflows under {where}, so its loss there is inf."] if where else []
+    )
 
 
 def unlearnt(results: pd.DataFrame) -> list[str]:
@@ -70,7 +82,8 @@ def _beaten(rows: pd.DataFrame) -> list[str]:
     best = simple.sort_values("mse").drop_duplicates("shift_id").set_index("shift_id")
     model = rows[rows["predictor"] == "model"].set_index("shift_id").reindex(best.index)
     behind = best.assign(own=model["mse"])[_is_clearly_above(model, best)].reset_index()
-    remedies = "objective=curvature may help" if "train" in set(rows["shift_id"]) else "use that"
+    trained = "train" in set(rows["shift_id"])
+    remedies = "model=normfree or objective=curvature may help" if trained else "use that"
     lines = []
     for own, remedy in (
         (behind[behind["shift_id"] == "none"], "use that, or tune the model"),

@@ -159,6 +159,7 @@ def _differences(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[list[Cell], list
     for end in ("value", "low"):
         both[end] -= both["value_right"]
         both[f"{end}_se"] = np.hypot(both[f"{end}_se"], both["value_se_right"])
+        both.loc[both[end] == math.inf, f"{end}_se"] = 0.0
     if claim.each:
         ends, each = ("value", "low", "value_se", "low_se"), both.to_dict("records")
         return (
@@ -172,6 +173,10 @@ def _differences(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[list[Cell], list
 
 def _over_seeds(name: str, part: pd.DataFrame) -> Cell:
     """The spread over seeds holds the sampling error too, but a few seeds can agree by luck."""
+    if not np.isfinite(part[["value", "low"]].to_numpy(float)).all():  # a seed has overflowed
+        mean = part["value"].mean(skipna=False)
+        error = 0.0 if mean == math.inf else math.nan  # that can fail a claim, and never uphold one
+        return Cell(name, mean, mean, error, error, len(part) - 1)
     errors = [
         max(float(np.sqrt((part[f"{end}_se"] ** 2).sum())) / len(part), part[end].sem())
         for end in ("value", "low")

@@ -24,6 +24,7 @@ REFERENCE_LOOKS = list(
         strict=True,
     )
 )
+OVERFLOWS: dict[str, Any] = {"ls": "none", "marker": "*", "ms": 6}
 FAILED: dict[str, Any] = {"color": "black", "ls": "none", "marker": "x", "ms": 5}
 
 
@@ -92,6 +93,9 @@ def draw_line(panel: Axes, rows: pd.DataFrame, column: str, label: str, /, **loo
     if (rows := rows[rows[column].notna() | failed]).empty:
         return
     record(panel, rows, column, label)
+    if len(off := rows[np.isinf(rows[column].astype(float))]):
+        at_the_top = {"transform": panel.get_xaxis_transform(), "color": look["color"]}
+        panel.plot(off["x"], [0.97] * len(off), label="overflows", **OVERFLOWS | at_the_top)
     rows = rows[rows[column] > (0 if panel.get_yscale() == "log" else -math.inf)]
     if len(rows) == 1:
         look = {"marker": "_", "ms": 4 if "marker" in look else 12} | look | {"ls": "none"}
@@ -163,7 +167,7 @@ def name_places(panel: Axes, names: Sequence[str]) -> None:
 
 def fit_to_lines(panels: Sequence[Axes]) -> None:
     """The interval of two seeds can span ten decades. It may run off the panels' log axis."""
-    heights = [y for panel in panels for line in panel.lines for y in np.ravel(line.get_ydata())]
-    if heights:
+    drawn = (line for panel in panels for line in panel.lines if line.get_label() != "overflows")
+    if heights := [y for line in drawn for y in np.ravel(line.get_ydata()) if y < math.inf]:
         low, high = panels[0].get_ylim()
         panels[0].set_ylim(max(low, min(heights) / ROOM), min(high, max(heights) * ROOM))

@@ -71,7 +71,7 @@ def _key(model: pd.DataFrame, last: int, present: set[str]) -> list[str]:
     if "failed_share" in present:
         lines.append(
             "failed: the share of prompts with no number for an answer, at the worst step. "
-            "Losses are over the others."
+            "Losses are over the others, or inf where a network overflowed."
         )
     if "mse_floor" in present:
         decimals, floor = model["decimals"].max(), model["mse_floor"].min()

@@ -21,7 +21,6 @@ from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from gevrey_ood.errors import UserError, one_line
-from gevrey_ood.models.passes import has_hooks
 from gevrey_ood.training.callbacks import Callbacks, FollowMove, MonitorCheck
 from gevrey_ood.training.checkpoint import CheckpointFiles, start_loops_at
 from gevrey_ood.training.feed import NEVER
@@ -50,8 +49,6 @@ def fit(
     If `module.state` is past step 0, everything else is restored from `saving.path`.
     """
     spec, state = module.spec, module.state
-    if hasattr(module.model, "direct") and (callbacks or has_hooks(module.model)):
-        module.model.direct = False  # it would pass over hooks, which a callback may add later
     if spec.compile:
         module.model.compile(mode=compile_mode(spec, devices[0], callbacks))
     supervisor = Supervisor(module, saving)

@@ -1,0 +1,70 @@
+"""What a user's mixer must do, or it could read the answer that it is to predict."""
+
+import torch
+from torch import Tensor, nn
+
+from gevrey_ood.errors import UserError, one_line, where_raised
+from gevrey_ood.models.decoder_settings import DecoderSettings
+from gevrey_ood.models.float64 import Float64, untyped_as
+from gevrey_ood.models.mixers import users_mixer
+from gevrey_ood.models.turns import TORCH_TURN
+
+ROWS = 3
+
+
+def check_mixer(spec: DecoderSettings, tokens: int) -> None:
+    """On a mixer of its own with disturbed weights, since weights that begin at 0 hide a leak."""
+    assert spec.mixer and spec.width
+    with TORCH_TURN, torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.default_generator.manual_seed(0)
+        mixer = users_mixer(spec.mixer, spec.width, spec.options)
+        for weight in mixer.parameters():
+            weight.add_(0.1 * torch.randn_like(weight))
+        x = torch.randn(ROWS, max(tokens, 2), spec.width)
+        try:
+            _mixed(mixer, x)
+            with untyped_as(torch.float64), Float64():
+                _require_causal(mixer.double(), x.double())
+        except UserError as error:
+            raise UserError(f"model.mixer={spec.mixer} {error}") from None
+
+
+def _require_causal(mixer: nn.Module, x: Tensor) -> None:
+    cuts = sorted({1, x.shape[1] // 2, x.shape[1] - 1})
+    for training in (True, False):  # batch norm mixes in training alone
+        whole = _mixed(mixer.train(training), x)
+        for cut in cuts:
+            later = torch.cat([x[:, :cut], 3 * torch.randn_like(x[:, cut:])], dim=1)
+            if _differ(_mixed(mixer, later)[:, :cut], whole[:, :cut]):
+                raise UserError("sees later tokens; it must be causal")
+        for row in (0, -1):
+            others = 3 * torch.randn_like(x)
+            others[row] = x[row]
+            if _differ(_mixed(mixer, others)[row], whole[row]):
+                raise UserError("mixes the prompts of a batch; does it need batch_first=True?")
+    if _differ(_mixed(mixer, x, seed=1), whole):
+        raise UserError("gives other answers each time, even in eval mode")
+    if any(_differ(_mixed(mixer, x[:, :cut]), whole[:, :cut]) for cut in cuts):
+        raise UserError("depends on how many tokens follow; it must be causal")
+
+
+def _differ(a: Tensor, b: Tensor) -> bool:
+    return bool((a - b).abs().max() > 1e-8 * b.abs().max())
+
+
+def _mixed(mixer: nn.Module, x: Tensor, seed: int = 0) -> Tensor:
+    """With the same dropout each time."""
+    shape = tuple(x.shape)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            mixed = mixer(x.clone())
+    except Exception as error:  # anyone's code
+        cause = f"{one_line(error, 200)}{where_raised(error)}"
+        raise UserError(f"fails on a {x.dtype} tensor of shape {shape}: {cause}") from None
+    if not (isinstance(mixed, Tensor) and mixed.shape == x.shape):
+        found = tuple(mixed.shape) if isinstance(mixed, Tensor) else f"a {type(mixed).__name__}"
+        raise UserError(f"must return a tensor of the shape that it gets, {shape}, not {found}")
+    if not mixed.isfinite().all():
+        raise UserError("returns values that are not finite")
+    return mixed

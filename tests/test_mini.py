@@ -1,0 +1,185 @@
+import itertools
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from transformers import GPT2Config, GPT2Model
+
+import gevrey_ood as go
+from gevrey_ood.errors import UserError
+from gevrey_ood.models.mixers import _alibi, _rotated
+from gevrey_ood.models.scalar_predictor import ScalarPredictor
+from gevrey_ood.reporting.claims import judge
+from gevrey_ood.reporting.report_settings import ClaimSpec
+from gevrey_ood.reporting.summary import over_seeds
+from gevrey_ood.workflow.setup import new_module
+from tests.helpers import ROOT, TINY, meta, only_run, plan_of, table, weights, write
+
+SWITCHED = [
+    "model.norm=rms model.mlp=gated model.positions=rotary",
+    "model.norm=none model.mlp=bilinear model.positions=alibi model.conv=2",
+    "model.mixer=linear_attention model.positions=rotary model.last_norm=false",
+    "model.mixer=linear_attention model.positions=none model.conv=1",
+    "model.mixer=gru model.conv=3",
+    "model.mixer=examples.averaging.Decaying +model.options.decay=0.5",
+    "model.dropout=0.1",
+]
+
+
+def untrained(switches="", task="task.n_demos=3 task.n_steps=3"):
+    plan = plan_of("model=mini", *task.split(), *switches.split())
+    chains = plan.task.sample(np.random.default_rng(0), 6)
+    return ScalarPredictor(new_module(plan).model, plan.task.shape), chains, plan
+
+
+@pytest.mark.parametrize("switches", SWITCHED)
+def test_every_switch_is_causal_caches_exactly_and_is_stored(switches, tmp_path):
+    model, chains, plan = untrained(switches)
+    wide, tokens = model.double(), chains[:, :-1]
+    for position in range(tokens.shape[1]):
+        changed = tokens + (np.arange(tokens.shape[1]) == position)
+        moved = abs(wide.teacher_forced(changed) - wide.teacher_forced(tokens)).max(axis=0)
+        assert (moved[:position] < 1e-14).all()
+        assert (moved[position : position + 3] > 1e-10).all()
+    forced, free = wide.both_modes(chains)
+    assert wide._cache_works
+    seen = chains[:, :13]
+    for _ in range(3):
+        seen = np.column_stack([seen, wide(seen)])
+    np.testing.assert_allclose(free, seen[:, 13:], atol=1e-12)
+    np.testing.assert_allclose(forced, wide.teacher_forced(tokens), atol=1e-12)
+    plan.model.save(model.model, tmp_path)
+    stored = plan.model.load(tmp_path, plan.task.shape, "cpu")
+    np.testing.assert_array_equal(stored.rollout(seen[:, :13]), model.rollout(seen[:, :13]))
+
+
+def test_each_value_of_a_switch_gives_another_function():
+    each = "norm=rms norm=none last_norm=false mlp=gated mlp=bilinear positions=rotary conv=1"
+    each += " positions=alibi positions=none mixer=gru mixer=linear_attention activation=relu"
+    answers = []
+    for switch in ["", *(f"model.{word}" for word in each.split())]:
+        model, chains, _ = untrained(switch)
+        answers.append(model(chains[:, :13]))
+    assert all(abs(a - b).max() > 1e-4 for a, b in itertools.combinations(answers, 2))
+
+
+def test_as_it_comes_it_is_the_gpt2_of_transformers():
+    ours = untrained()[0].model.backbone
+    sizes = {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 16, "vocab_size": 1}
+    theirs = GPT2Model(GPT2Config(**sizes, activation_function="gelu")).eval()
+    theirs.load_state_dict(ours.state_dict())
+    x = torch.randn(4, 15, 32)
+    assert torch.equal(ours(x)[0], theirs(inputs_embeds=x).last_hidden_state)
+
+
+def test_rotary_scores_depend_on_the_distance_alone_and_alibi_has_its_slopes():
+    query, key = torch.randn(2, 1, 1, 1, 8, dtype=torch.float64).expand(-1, -1, -1, 5, -1)
+    scores = (_rotated(query, 5) @ _rotated(key, 5).mT)[0, 0]
+    torch.testing.assert_close(scores[1:, 1:], scores[:-1, :-1])
+    assert abs(scores[1, 0] - scores[0, 0]) > 1e-3
+    bias = _alibi(torch.zeros(1, 8, 1, 4), torch.zeros(1, 8, 3, 4))[0, :, 0]
+    torch.testing.assert_close(
+        bias, -(0.5 ** torch.arange(1, 9))[:, None] * torch.tensor([2, 1, 0])
+    )
+
+
+def test_linear_attention_is_a_running_mean_of_outer_products():
+    attention = untrained("model.mixer=linear_attention")[0].model.backbone.h[0].attn
+    query, key, value = torch.randn(3, 1, 1, 5, 4, dtype=torch.float64)
+    memory = (key[..., None] * value[..., None, :]).cumsum(2) / torch.arange(1, 6)[:, None, None]
+    expected = (query[..., None] * memory).sum(-2) / 2
+    torch.testing.assert_close(attention._linear(query, key, value), expected)
+
+
+def test_a_switch_that_has_no_effect_is_not_in_the_hash():
+    one = plan_of("model=normfree", "model.mlp=bilinear")
+    other = plan_of("model=normfree", "model.mlp=bilinear", "model.activation=tanh")
+    assert one.id == other.id
+    assert other.ignored() == {"model.activation": "model.mlp=bilinear"}
+    assert plan_of("model.backbone=mini").id == plan_of("model=mini").id != plan_of().id
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ("model.norm=none", "model.norm=none: model.backbone=gpt2 has no such switch"),
+        ("model=llama model.conv=2", "model.conv=2: model.backbone=llama"),
+        ("model=mini model.width=6 model.positions=rotary", "rotary needs an even head size"),
+        ("model=mini model.mixer=gru model.positions=alibi", "model.positions=alibi needs"),
+        ("model=mini model.mixer=lstm", "model.mixer=lstm: allowed"),
+        ("model=mini +model.options.window=2", "model.options.window"),
+        ("model=mini model.mixer=nowhere.Mixer", "model.mixer=nowhere.Mixer: cannot import"),
+        ("model=mini model.mixer=examples.averaging.Decaying +model.options.a=1", "model.options"),
+    ],
+)
+def test_a_bad_switch_is_named_before_training(cli, tmp_path, overrides, cause):
+    assert cause in cli("train", *TINY, *overrides.split(), status=1).err
+    assert not list(tmp_path.glob("runs/*"))
+
+
+MIXER = """
+    import torch
+
+    class Mixer(torch.nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.gate = torch.nn.Parameter(torch.zeros(width))
+            self.gru, self.norm = torch.nn.GRU(width, width), torch.nn.BatchNorm1d(width)
+
+        def forward(self, x):
+            return {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("x + self.gate * x.mean(1, keepdim=True)", "sees later tokens"),
+        ("x.roll(-1, 1)", "sees later tokens"),
+        ("self.norm(x.mT).mT", "sees later tokens"),
+        ("x.cumsum(1) / x.shape[1]", "depends on how many tokens follow"),
+        ("self.gru(x)[0]", "batch_first=True"),
+        ("self.gru(x)", "not a tuple"),
+        ("x[:, -1]", "must return a tensor of the shape"),
+        ("torch.nn.functional.dropout(x)", "other answers each time"),
+        ("x.nothing", "mine.py, line"),
+    ],
+)
+def test_a_mixer_that_could_cheat_is_refused(cli, tmp_path, body, cause):
+    write("mine/mine.py", MIXER.format(body))
+    given = ["--config-dir", "mine", *TINY, "model=mini", "model.mixer=mine.Mixer"]
+    error = cli("train", *given, status=1).err
+    assert "model.mixer=mine.Mixer" in error and cause in error
+    assert not list(tmp_path.glob("runs/*"))
+
+
+def test_a_users_mixer_gets_the_whole_pipeline_and_its_code_is_tracked(cli):
+    write("mine/averaging.py", (ROOT / "examples/averaging.py").read_text())
+    cli("train", "--config-dir", "mine", *TINY, "task=linear", "model=mini", "shift.grid=[]",
+        "model.mixer=averaging.Decaying", "objective=curvature", "trainer.snapshots=2")  # fmt: skip
+    run = only_run()
+    assert list(meta(run)["files"]) == ["averaging.py"]
+    assert table(run)["code_id"].notna().all()
+    assert table(run, "smoothness")["predicted_verdict"].isna().all()
+    assert len(table(run, "by_demo")) and len(table(run, "trajectory"))
+    assert json.loads((run / "backbone.json").read_text())["mixer"] == "averaging.Decaying"
+    assert go.load_run(run, step=12).task.name == "linear" and weights(run)
+
+
+def test_an_overflow_is_an_infinite_loss_that_no_mean_or_claim_passes_over(cli):
+    far = ["model=normfree", "model.mlp=bilinear", "model.layers=3", "beta=1e6", "shift.grid=[2]"]
+    assert (
+        "overflows under scale(beta=1000000.0)"
+        in cli("train", *TINY, *far, "eval.figures=true").out
+    )
+    rows = table(only_run(), predictor="model", mode="autoregressive", step=2, shift_type="scale")
+    assert list(np.isinf(rows["mse"])) == [True, False]
+    seeds = pd.concat([rows.assign(seed=1, mse=1.0, mse_se=0.1), rows]).assign(series="")
+    assert list(np.isinf(over_seeds(seeds)["y"])) == [True, False]
+    claim = ClaimSpec.parse({"claim": "low", "rule": "below", "right": {"value": 1e30}})
+    assert judge([claim], {"results": seeds})["verdict"][0] == "fails"
+    with pytest.raises(UserError, match="not finite"):
+        model = go.load_run(only_run())
+        go.forecast(model, model.task, np.full((2, 7), 1e30))
