@@ -15,14 +15,17 @@ if TYPE_CHECKING:
         train,
     )
     from gevrey_ood.measurements.base import Measurement
+    from gevrey_ood.models import Numbers, Symbols
     from gevrey_ood.tasks import Shift, Task, check_task
     from gevrey_ood.theory import bracket_distance, gevrey_order, gevrey_order_along
     from gevrey_ood.training.objectives import Objective
 
 __all__ = [
     "Measurement",
+    "Numbers",
     "Objective",
     "Shift",
+    "Symbols",
     "Task",
     "bracket_distance",
     "check_task",
@@ -42,7 +45,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `gevrey_ood.theory` and `--help` pay for nothing else."""
     if name in __all__:
-        homes = "theory", "tasks", "training.objectives", "measurements.base", "api"
+        homes = "theory", "models", "tasks", "training.objectives", "measurements.base", "api"
         for module in (import_module(f"gevrey_ood.{home}") for home in homes):
             if hasattr(module, name):
                 return getattr(module, name)

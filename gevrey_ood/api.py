@@ -20,15 +20,17 @@ from gevrey_ood.config.stored import stored_task, stored_values
 from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation import forecast as forecasting
 from gevrey_ood.evaluation import tables
+from gevrey_ood.evaluation.columns import names
 from gevrey_ood.evaluation.eval_settings import EvalSpec
 from gevrey_ood.evaluation.views import view
 from gevrey_ood.measurements.base import Measurement
 from gevrey_ood.measurements.built_in import built_in
 from gevrey_ood.measurements.evaluation import Evaluation
 from gevrey_ood.measurements.own import check_measurements
-from gevrey_ood.models import Model, Predictor, as_predictor
+from gevrey_ood.models import Model, Predictor
 from gevrey_ood.models.naming import origin_of_function
 from gevrey_ood.reporting import run_figures, style
+from gevrey_ood.reporting.advice import overflowed
 from gevrey_ood.reporting.report_settings import Look
 from gevrey_ood.reporting.series import with_series
 from gevrey_ood.reporting.summary import under_shift
@@ -127,7 +129,7 @@ def evaluate(
     task: Task,
     shifts: Shift | Sequence[Shift] = (),
     seed: int | None = None,
-    table: Literal["results", "by_demo", "moved"] | Measurement = "results",
+    table: Literal["results", "by_demo", "moved", "metrics"] | Measurement = "results",
     **settings: Any,
 ) -> pd.DataFrame:
     """Rows as in `results.csv`: in distribution, and under each shift. Nothing is written.
@@ -149,8 +151,10 @@ def evaluate(
     check_measurements(own)
     if table == "by_demo":
         _require_rows_by_demo(model, task)
-    elif not own and table not in ("results", "moved"):
-        raise UserError(f"table={table}: allowed: results, by_demo, moved, or a Measurement")
+    elif not own and table not in ("results", "moved", "metrics"):
+        raise UserError(
+            f"table={table}: allowed: results, by_demo, moved, metrics, or a Measurement"
+        )
     defaults = Composer.new().compose([] if model.can_be_smooth else ["model=text"]).values["eval"]
     spec = EvalSpec.parse(defaults | {"by_demo": table == "by_demo"} | _plain(settings))
     if spec.samples:
@@ -170,21 +174,25 @@ def evaluate(
         raise UserError(error)
     for note in evaluation.notes():
         log.warning(note)
-    return view(name, evaluation.entries(), evaluation.parts)
+    rows = view(name, evaluation.entries(), evaluation.parts)
+    for note in overflowed(rows) if name == "results" else ():
+        log.warning(note.removeprefix("Warning: "))
+    return rows
 
 
 def forecast(
     predictor: NextStep, task: Task, prompts: Any, level: float | None = None
-) -> forecasting.Forecast:
+) -> forecasting.Forecast | forecasting.SymbolForecast:
     """The autoregressive loss to expect on `prompts`, (n, D), from their own demonstrations.
 
     The result has `.mse` and `.se`, (H,). With a `level` such as 0.9, it also has `.low` and
     `.high`, (n, H): an interval for each true step. Of whole chains, the steps are never read.
+    On symbols it has `.accuracy`, its `.se`, and `.cross_entropy`.
     """
     length, rows = task.shape[0], np.asanyarray(prompts)
     if rows.ndim != 2 or not len(rows) or rows.shape[1] not in (length, sum(task.shape)):
         raise UserError(f"prompts must have shape (n, {length}), not {rows.shape}")
-    known = finite("prompts", rows[:, :length], 2)
+    task.space().check(known := finite("prompts", rows[:, :length], 2), "prompts")
     return forecasting.forecast(_fitting(predictor, task), task, known, level)
 
 
@@ -222,7 +230,9 @@ def text_predictor(
 
 
 def _fitting(predictor: NextStep, task: Task) -> Predictor:
-    model = as_predictor(predictor, task.shape)
+    model = task.space().predictor(predictor, task.shape)
+    if model.task is not None and (learnt := model.task.space()) != task.space():
+        raise UserError(f"task holds {task.space()}, but the predictor learnt {learnt}")
     if model.shape != task.shape:
         raise UserError(f"task has shape {task.shape}, but the predictor learnt {model.shape}")
     if model.task is not None and model.task.name == task.name:
@@ -265,6 +275,7 @@ def plot(
     """
     size = Look.parse(_plain(look))
     if "demos" in results:
+        results = results.assign(**{c: np.nan for c in names("by_demo") if c not in results})
         return _saved(run_figures.demos_figure(with_series(results), size), path)
     named = results["series"].fillna("").to_numpy() if "series" in results else None
     results = tables.frame("results", results.to_dict("records"))

@@ -105,6 +105,7 @@ def test_a_switch_that_has_no_effect_is_not_in_the_hash():
     ("overrides", "cause"),
     [
         ("model.norm=none", "model.norm=none: model.backbone=gpt2 has no such switch"),
+        ("model=normfree model.norm=null", "model.norm=null: give a value"),
         ("model=llama model.conv=2", "model.conv=2: model.backbone=llama"),
         ("model=mini model.width=6 model.positions=rotary", "rotary needs an even head size"),
         ("model=mini model.mixer=gru model.positions=alibi", "model.positions=alibi needs"),
@@ -120,12 +121,15 @@ def test_a_bad_switch_is_named_before_training(cli, tmp_path, overrides, cause):
 
 
 MIXER = """
+    import random
+
     import torch
 
     class Mixer(torch.nn.Module):
         def __init__(self, width):
             super().__init__()
             self.gate = torch.nn.Parameter(torch.zeros(width))
+            self.unstored, self.unseeded = float(torch.rand(())), random.random()
             self.gru, self.norm = torch.nn.GRU(width, width), torch.nn.BatchNorm1d(width)
 
         def forward(self, x):
@@ -145,6 +149,8 @@ MIXER = """
         ("x[:, -1]", "must return a tensor of the shape"),
         ("torch.nn.functional.dropout(x)", "other answers each time"),
         ("x.nothing", "mine.py, line"),
+        ("x * self.unstored", "use register_buffer"),
+        ("x * self.unseeded", "draw its random numbers with torch"),
     ],
 )
 def test_a_mixer_that_could_cheat_is_refused(cli, tmp_path, body, cause):

@@ -165,6 +165,22 @@ def test_mini_on_two_processes_matches_one(cli):
     assert_close_to_one_process(cli, *SWITCHED)
 
 
+@pytest.mark.slow
+def test_mixed_lengths_resume_exactly_and_match_on_two_processes(cli):
+    mixed = [word for word in TRAIN if word not in ("task.n_demos=2", "model.dropout=0.1")]
+    mixed += ["task=compose", "task.n_steps=4", "trainer.max_steps=60"]
+    process = start(*mixed)
+    wait_for(partial(reached, 5))
+    process.terminate()
+    assert finish(process) == 143
+    assert "Resuming" in cli(*mixed).out
+    cli(*mixed, "out=whole")
+    assert weights(only_run()) == weights(only_run("whole"))
+    cli(*mixed, "out=two", "trainer=ddp", "trainer.devices=2")
+    together, alone = (table(only_run(out), "train").values for out in ("two", "whole"))
+    assert together == pytest.approx(alone, rel=1e-3)
+
+
 def as_rank(rank, port):
     """What torchrun sets on each of two nodes."""
     place = {

@@ -12,6 +12,7 @@ io: linear
 standardise: true
 pretrained: null
 options: {}
+max_length: null # positions, for chains longer than in training
 # The switches of `model=mini`, which no other backbone has.
 norm: null
 last_norm: null

@@ -13,6 +13,7 @@ task:
   activation: leaky_relu
   slope: 0.5
   supervise: all
+  scratchpad: true
 
 trainer:
   batch_size: 16

@@ -13,10 +13,11 @@ from gevrey_ood.console import align
 from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation import tables
 from gevrey_ood.reporting import style
+from gevrey_ood.reporting.loss import loss_label, with_loss
 from gevrey_ood.reporting.loss_figure import loss_figure
 from gevrey_ood.reporting.model_figure import model_figure, model_points
 from gevrey_ood.reporting.report_settings import FigureSpec, Look
-from gevrey_ood.reporting.summary import select, under_shift
+from gevrey_ood.reporting.summary import final_answers_alone, select, under_shift
 from gevrey_ood.reporting.terminal import percent, shift_names
 from gevrey_ood.runs.files import require_writable
 from gevrey_ood.runs.run import Run
@@ -111,7 +112,10 @@ def _shared(runs: dict[str, Run]) -> pd.DataFrame:
 
 
 def _losses(rows: pd.DataFrame) -> str:
-    model, names = select(rows, {"predictor": "model", "mode": "autoregressive"}), shift_names(rows)
+    model = select(with_loss(rows), {"predictor": "model", "mode": "autoregressive"})
+    if final_answers_alone(model):
+        model = select(model, {"step": "last"}).assign(step="last")
+    names = shift_names(rows)
     model = model.assign(kind=pd.factorize(model["shift_type"])[0])
     letters, lines = list(rows["series"].unique()), []
     ordered = model.sort_values(["kind", "shift_value", "shift_id", "step"], kind="stable")
@@ -120,17 +124,17 @@ def _losses(rows: pd.DataFrame) -> str:
         cells = {row["series"]: _cell(row) + count.format(**row) for row in part.to_dict("records")}
         lines.append([names.get(shift, shift), str(step), *(cells.get(x, "") for x in letters)])
     table = align([["shift", "step", *letters], *lines])
-    return f"{table}\nAutoregressive mean squared error ± its standard error."
+    return f"{table}\nAutoregressive {loss_label(model)} ± its standard error."
 
 
 def _cell(row: dict[Any, Any]) -> str:
     failed = f" ({percent(row['failed_share'])} failed)" if row["failed_share"] > 0 else ""
-    if pd.isna(row["mse"]):
+    if pd.isna(row["loss"]):
         return failed or (
-            "" if pd.isna(row["mse_forecast"]) else f"forecast {row['mse_forecast']:.2e}"
+            "" if pd.isna(row["loss_forecast"]) else f"forecast {row['loss_forecast']:.2e}"
         )
-    error = "" if pd.isna(row["mse_se"]) else f" ± {row['mse_se']:.0e}"
-    return f"{row['mse']:.2e}{error}{failed}"
+    error = "" if pd.isna(row["loss_se"]) else f" ± {row['loss_se']:.0e}"
+    return f"{row['loss']:.2e}{error}{failed}"
 
 
 def _outside_runs(out: Path) -> Path:

@@ -36,7 +36,8 @@ def export_chains(composer: Composer, overrides: Sequence[str]) -> None:
         spec, plan = _plan(composer, ["shift=none", *overrides])
     path, task, shift = Path(spec.path).expanduser(), plan.task, plan.shift
     check_task(task, [shift])
-    finite = shift.rows(task)
+    task, drawn = shift.applied(task)
+    finite = drawn.rows(task)
     n, suffix = spec.n if finite is None else len(finite), path.suffix.lower()
     if not shift.has_steps(task):
         raise UserError("shift.path holds prompts alone, and export writes whole chains")
@@ -50,7 +51,7 @@ def export_chains(composer: Composer, overrides: Sequence[str]) -> None:
     warn([Job(plan, [shift])], [plan])
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic(path) as partial:
-        write_chains(partial, suffix, fresh_chains(task, shift, plan.seed, n), task.shape)
+        write_chains(partial, suffix, fresh_chains(task, drawn, plan.seed, n), task.shape)
     log.info("Wrote %s chains of task=%s, shift=%s to %s", f"{n:,}", task.name, shift.id, path)
 
 

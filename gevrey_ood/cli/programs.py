@@ -147,7 +147,8 @@ def _run_here(plan: Plan) -> float | None:
     group = f"search-{Path(hydra_node.sweep.dir).name}" if is_trial else None
     if (done := run_job(job, Invocation(group=group))) is None:
         return None
-    print(f"val_mse {done.loss:.3e}: {plan.run.path}" if is_trial else done.summary(), flush=True)
+    trial = f"val_{plan.task.space().metric} {done.loss:.3e}: {plan.run.path}"
+    print(trial if is_trial else done.summary(), flush=True)
     done.require_whole()
     return done.loss
 

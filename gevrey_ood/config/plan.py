@@ -17,6 +17,7 @@ from gevrey_ood.evaluation.code import content, shift_code, task_code, task_data
 from gevrey_ood.evaluation.eval_settings import EvalSpec
 from gevrey_ood.measurements.base import Measurement
 from gevrey_ood.models import Decoder, Model, TrainableModel
+from gevrey_ood.models.decoder_settings import SWITCHES
 from gevrey_ood.reporting.report_settings import LoggerSpec, Look
 from gevrey_ood.runs.run import Run
 from gevrey_ood.runs.sources import Hashes, all_files, is_ours
@@ -24,7 +25,7 @@ from gevrey_ood.settings import digest, flatten
 from gevrey_ood.tasks import Array, NoShift, Shift, Task, check_task
 from gevrey_ood.tasks.batches import far_centre, has_untrained_steps
 from gevrey_ood.tasks.keys import SEEDS, SHARED_KEYS, Seed, ShiftSizes
-from gevrey_ood.training.objectives import Objective
+from gevrey_ood.training.objectives import Objective, SquaredError
 from gevrey_ood.training.train_settings import (
     HASHED,
     Arguments,
@@ -43,6 +44,12 @@ class TopLevel(ShiftSizes):
     retrain: bool
     run: str | None = None
     """The folder of the stored run that `evaluate` works on."""
+
+
+def _watching(callbacks: dict[str, Arguments], task: Task) -> dict[str, Arguments]:
+    """To a callback, `val_mse` stands for the main metric of the task's space."""
+    main = {"monitor": f"val_{task.space().metric}"}
+    return {k: c | main if c.get("monitor") == "val_mse" else c for k, c in callbacks.items()}
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,11 @@ class Plan:
         required = (group for group in groups if group not in ("callbacks", "measure"))
         if wrong := [group for group in required if not isinstance(values.get(group), dict)]:
             raise UserError(f"{wrong[0]} is a group of keys; set one of them, as {wrong[0]}.key=")
+        for key in (
+            f"model.{key}" for key in SWITCHES if values["model"].get("backbone") == "mini"
+        ):
+            if key in config.given and config.lookup(key) is None:
+                raise UserError(f"{key}=null: give a value; a norm or positions are off with none")
         users_own = set(config.links.values()) - set(TopLevel.model_fields)
         plan = cls(
             config,
@@ -78,7 +90,7 @@ class Plan:
             build(Model, values),
             OptimSpec.parse(values["optim"], "optim"),
             TrainerSpec.parse(values["trainer"], "trainer"),
-            members(values, "callbacks"),
+            _watching(members(values, "callbacks"), task),
             EvalSpec.parse(values["eval"], "eval"),
             LoggerSpec.of(values["logger"], config.given),
             Look.parse(values["figure"], "figure"),
@@ -87,6 +99,10 @@ class Plan:
         for shift in plan.shifts:
             shift.check(plan.task)
         if plan.trains and not plan.evaluates_only:
+            if (reason := task.space().why_not_smooth) and type(plan.objective) is not SquaredError:
+                raise UserError(
+                    f"objective={plan.objective.name} has no meaning on task={task.name}: {reason}"
+                )
             plan.objective.check(plan.trainer.batch_size)
         return plan
 
@@ -141,9 +157,15 @@ class Plan:
         return isinstance(self.model, TrainableModel)
 
     @property
+    def has_users_network(self) -> bool:
+        """On symbols it is always ours."""
+        return type(self.model) is not Decoder and not self.task.space().classes
+
+    @property
     def scores_trained_on(self) -> bool:
         """Whether there are trained-on prompts as long as those that are scored."""
-        return self.trains and self.task.as_trained().shape == self.task.shape
+        shapes = {each.shape for each in self.task.as_trained().training_lengths()}
+        return self.trains and shapes == {self.task.shape}
 
     @property
     def seed(self) -> int:

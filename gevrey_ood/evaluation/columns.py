@@ -32,9 +32,9 @@ def _counts(*names: str) -> list[Column]:
     return [Column(name, "name", "Int64") for name in names]
 
 
-def _with_errors(kind: Kind, *names: str, label: str = "") -> list[Column]:
+def _with_errors(kind: Kind, *names: str) -> list[Column]:
     """Each column, followed by its standard error."""
-    return [c for name in names for c in (Column(name, kind, label=label), Column(f"{name}_se"))]
+    return [c for name in names for c in (Column(name, kind), Column(f"{name}_se"))]
 
 
 _ORIGIN = [
@@ -45,6 +45,10 @@ _ORIGIN = [
 _SHIFT = [*_names("shift_id", "shift_type"), Column("shift_value", "size")]
 _LOSS = [*_names("predictor", "mode"), *_counts("step", "n"), *_with_errors("loss", "mse")]
 _ANSWERS = [*_with_errors("ratio", "nmse"), Column("failed_share", "ratio")]
+_OF_SYMBOLS = [
+    *_with_errors("loss", "cross_entropy"),
+    *_with_errors("ratio", "accuracy", "exact_match"),
+]
 MADE_WITH = ["eval_id", "weights_id", "code_id"]
 """The hashes of the settings, the weights and the user's code that gave a row."""
 _MADE_WITH = _names(*MADE_WITH)
@@ -65,11 +69,14 @@ TABLES: dict[str, list[Column]] = {
         Column("bound_residual", "bound", label="residual", mode="autoregressive"),
         *_MADE_WITH,
         Column("shift_detected", type="boolean"),
-        *_with_errors("loss", "mse_forecast", label="forecast"),
+        *_with_errors("loss", "mse_forecast"),
         Column("shift_note", type="string"),
         *_ANSWERS,
         *_counts("decimals"),
         Column("mse_floor", "level"),
+        *_OF_SYMBOLS,
+        *_with_errors("loss", "cross_entropy_forecast"),
+        *_with_errors("ratio", "accuracy_forecast"),
     ],
     "by_demo": [
         *_ORIGIN,
@@ -79,8 +86,17 @@ TABLES: dict[str, list[Column]] = {
         *_MADE_WITH,
         *_ANSWERS,
         *_counts("train_demos", "decimals"),
+        *_OF_SYMBOLS,
     ],
-    "trajectory": [*_ORIGIN, *_counts("train_step"), *_SHIFT, *_LOSS, *_MADE_WITH, *_ANSWERS],
+    "trajectory": [
+        *_ORIGIN,
+        *_counts("train_step"),
+        *_SHIFT,
+        *_LOSS,
+        *_MADE_WITH,
+        *_ANSWERS,
+        *_OF_SYMBOLS,
+    ],
     "samples": [
         *_names("run", "model"),
         *_SHIFT,
@@ -129,6 +145,6 @@ def of_kind(*kinds: Kind) -> list[Column]:
 
 def is_measured(name: str) -> bool:
     """Whether this column of `results` is a number that differs from seed to seed."""
-    return name.removesuffix("_se") in (
+    return name == "loss" or name.removesuffix("_se") in (
         c.name for c in of_kind("loss", "ratio", "distance", "bound")
     )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gevrey_ood.errors import UserError
+from gevrey_ood.evaluation.scoring import score
 from gevrey_ood.models import Predictor
 from gevrey_ood.tasks import Array, Task
 from gevrey_ood.tasks.batches import in_chunks
@@ -23,6 +24,14 @@ class Forecast(NamedTuple):
     low: Array | None = None
     high: Array | None = None
     """(n, H) each, with the prediction in the middle."""
+
+
+class SymbolForecast(NamedTuple):
+    """The same on symbols, (H,) each. `se` is that of the `accuracy`."""
+
+    accuracy: Array
+    se: Array
+    cross_entropy: Array
 
 
 def no_forecast(task: Task) -> str | None:
@@ -44,12 +53,18 @@ def _examples(task: Task) -> Indices:
     return steps[:-1, -1:] + np.arange(steps[0, -1] - steps[1, -1], 0) + 1
 
 
-def held_out(task: Task, prompts: Array, which: int = 0) -> Array:
+def held_out(task: Task, prompts: Array, which: int | None = None) -> Array:
     """Chains (n, D + H) whose query is the demonstration `which` of the `prompts`, (n, D).
 
+    By default the task chooses it.
     The first of the others fills its place. The rest keep theirs: a model weighs demonstrations by
     their place, so moving them would make an interval cover too seldom.
     """
+    if which is None:
+        picks, chains = task.stand_ins(prompts), np.empty((len(prompts), sum(task.shape)))
+        for pick in np.unique(picks):
+            chains[picks == pick] = held_out(task, prompts[picks == pick], pick)
+        return chains
     examples = _examples(task)
     others = examples.copy()
     others[which] = np.delete(examples, which, axis=0)[0]
@@ -57,13 +72,22 @@ def held_out(task: Task, prompts: Array, which: int = 0) -> Array:
     return prompts[:, np.concatenate(places)]
 
 
-def forecast(predictor: Predictor, task: Task, prompts: Array, level: float | None) -> Forecast:
+def forecast(
+    predictor: Predictor, task: Task, prompts: Array, level: float | None
+) -> Forecast | SymbolForecast:
     """From prompts (n, D). The loss holds out the first demonstration, and an interval each."""
     if reason := no_forecast(task):
         raise UserError(f"there is no forecast: {reason}")
+    if reason := task.space().why_not_smooth:
+        if level is not None:
+            raise UserError(f"level={level}: there is no interval, as {reason}")
+        sample = [(1.0, (held_out(task, chunk) for chunk in in_chunks(task, prompts)))]
+        rows = score(task, {"model": predictor}, sample)[-task.shape[1] :]
+        names = "accuracy", "accuracy_se", "cross_entropy"
+        return SymbolForecast(*(np.array([row.get(n) for row in rows], float) for n in names))
     rank = None if level is None else _rank(level, len(_examples(task)))
     chunks = in_chunks(task, prompts)
-    squares = np.concatenate([_errors(predictor, task, c, 0) for c in chunks]) ** 2
+    squares = np.concatenate([_errors(predictor, task, c, None) for c in chunks]) ** 2
     mse, count = squares.mean(axis=0), len(squares)
     se = squares.std(axis=0, ddof=1) / math.sqrt(count) if count > 1 else np.nan * mse
     if rank is None:
@@ -73,7 +97,7 @@ def forecast(predictor: Predictor, task: Task, prompts: Array, level: float | No
     return Forecast(mse, se, centre - half, centre + half)
 
 
-def _errors(predictor: Predictor, task: Task, prompts: Array, which: int) -> Array:
+def _errors(predictor: Predictor, task: Task, prompts: Array, which: int | None) -> Array:
     chains, length = held_out(task, prompts, which), task.shape[0]
     errors = predictor.rollout(chains[:, :length]) - chains[:, length:]
     if not np.isfinite(errors).all():

@@ -1,14 +1,12 @@
-"""Squared errors of predictors on streams of chains, in flat memory."""
+"""Losses of predictors on streams of chains, in flat memory."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gevrey_ood.errors import UserError
-from gevrey_ood.evaluation.moments import Moments, loss_columns
 from gevrey_ood.models import Predictor
 from gevrey_ood.runs.parts import Row
 from gevrey_ood.tasks import Array, Shift, Task
@@ -52,20 +50,18 @@ def score(
             raise UserError(f"the {key.predictor}'s loss is not finite, so it is not stored")
         names = {name: value for name, value in key._asdict().items() if value is not None}
         for h in range(task.shape[1]):
-            losses = loss_columns(own, h)
-            if losses["failed_share"] and predictors[key.predictor].can_overflow:
-                losses |= {"mse": math.inf, "nmse": math.inf, "mse_se": None, "nmse_se": None}
+            losses = task.space().columns(own, h, predictors[key.predictor].can_overflow)
             rows.append(names | {"step": h + 1} | losses)
     return rows
 
 
 def _moments(
     task: Task, predictors: Mapping[str, Predictor], chunks: Iterable[Array], by_demo: Shift | None
-) -> dict[Key, Moments]:
-    steps, found = task.shape[1], defaultdict[Key, Moments](Moments)
+) -> dict[Key, Any]:
+    steps, found = task.shape[1], defaultdict[Key, Any](task.space().tally)
     for chains in chunks:
         for name, predictor in predictors.items():
-            forced, free = predictor.both_modes(chains)
+            forced, free = task.space().both_modes(predictor, chains)
             for mode, answers in zip(MODES, (forced[:, -steps:], free), strict=True):
                 found[Key(name, mode)].add(answers, chains[:, -steps:])
             if by_demo is not None and predictor.reads_any_length:
@@ -90,4 +86,4 @@ def _by_demo(
             yield count, forced[:, -steps:], chains[:, -steps:]
         else:
             short = np.column_stack([chains[:, : starts[count]], chains[:, starts[-1] :]])
-            yield count, predictor.last_steps(short), chains[:, -steps:]
+            yield count, task.space().last_steps(predictor, short), chains[:, -steps:]

@@ -33,7 +33,9 @@ class Bounds(Measurement):
         return [shift for shift in super().under(task, shifts) if not isinstance(shift, NoShift)]
 
     def skip(self, task: Task, shift: Shift) -> str | None:
-        return None if self.distance else "they need eval.distance=true"
+        if shift.why_no_distance:
+            return f"they need a distance, and {shift.why_no_distance}"
+        return task.space().why_not_smooth if self.distance else "they need eval.distance=true"
 
     def remark(self, task: Task, shift: Shift) -> str | None:
         if reason := self.skip(task, shift):

@@ -9,6 +9,7 @@ from gevrey_ood.measurements.description import Description
 from gevrey_ood.measurements.distance import Distance
 from gevrey_ood.measurements.forecast import Forecast, ReferenceForecast
 from gevrey_ood.measurements.losses import Losses, References
+from gevrey_ood.measurements.metrics import Metrics
 from gevrey_ood.measurements.moved import Moved
 from gevrey_ood.measurements.samples import Samples
 from gevrey_ood.measurements.smoothness import Smoothness
@@ -22,7 +23,7 @@ def built_in(spec: EvalSpec, seed: int) -> Iterator[Measurement]:
         yield Forecast(n=spec.n, seed=seed)
     if spec.forecast and spec.references:
         yield ReferenceForecast(n=spec.n, seed=seed)
-    yield Description()
+    yield from (Description(), Metrics(n=spec.n))
     if distance := Distance(pairs=spec.distance_pairs) if spec.distance else None:
         yield from (distance, Moved())
     if spec.bounds:

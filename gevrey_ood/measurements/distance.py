@@ -8,10 +8,8 @@ from gevrey_ood.evaluation.pairs import Pairs, column_samples
 from gevrey_ood.measurements.base import Measurement
 from gevrey_ood.tasks import NoShift, Shift, Task
 from gevrey_ood.tasks.streams import Stream, generator
-from gevrey_ood.theory import Estimate, bracket_distance, bracket_l1
-from gevrey_ood.theory.distance import MIN_ROWS, bracket_matched
+from gevrey_ood.theory.distance import MIN_ROWS
 from gevrey_ood.theory.marginals import column_moves, moved_together
-from gevrey_ood.theory.matching import match
 
 ENDS = "w1_lower", "w1_upper", "w2_upper", "w1_floor", "l1_lower", "l1_upper"
 
@@ -26,6 +24,9 @@ class Distance(Measurement):
 
     pairs: int
 
+    def skip(self, task: Task, shift: Shift) -> str | None:
+        return shift.why_no_distance
+
     def measure(self, predictor: None, task: Task, shift: Shift, rng: Generator) -> Any:
         if isinstance(shift, NoShift):
             return {"common": [{f"{end}{se}": 0.0 for end in ENDS[:3] for se in ("", "_se")}]}
@@ -35,13 +36,10 @@ class Distance(Measurement):
         if min(len(x), len(y)) < MIN_ROWS:
             note = f"{shift.id}: a distance needs {MIN_ROWS} rows a side, so it stays empty"
             return {"notes": {"note": [note]}}
-        if pairs.finite:
-            pairs = Pairs(task, shift, coupling := match(x, y, rng))
-            bracket, l1 = bracket_matched(x, y, coupling, rng), list[Estimate]()
-        else:
-            bracket, l1 = bracket_distance(x, y, paired=True), list(bracket_l1(x, y))
+        bracket, l1, matching = task.space().bracket(x, y, not pairs.finite, rng)
+        pairs = Pairs(task, shift, matching) if matching else pairs
         row: dict[str, Any] = {"shift_detected": bracket.detected}
-        if pairs.finite and not bracket.detected:  # W1 sees only the prompts' largest units
+        if matching and not bracket.detected:  # W1 sees only the prompts' largest units
             chains = column_samples(task, shift, generator(0, Stream.MEASUREMENT))
             row["shift_detected"] = column_moves(*chains)[1].any() or moved_together(*chains, rng)
         for name, estimate in zip(ENDS, (*bracket, *l1), strict=False):

@@ -18,7 +18,7 @@ from gevrey_ood.runs.parts import Part, Parts, Row
 from gevrey_ood.runs.sources import is_ours
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks import AdaptiveShift, NoShift, Shift, Task
-from gevrey_ood.tasks.batches import TrainedOn
+from gevrey_ood.tasks.batches import TrainedOn, places_like
 from gevrey_ood.tasks.streams import Stream, generator
 
 
@@ -123,7 +123,10 @@ class Evaluation:
         }
         predictor = self.load(measurement.snapshot) if measurement.needs_model else None
         rng = generator(self.seed if measurement.needs_seed else 0, Stream.MEASUREMENT)
-        found = measurement.measure(predictor, self.task, self._bound(shift), rng, **needed)
+        task, shift = self._bound(shift).applied(self.task)
+        if predictor and task is not self.task:
+            predictor = predictor.resized(task, places_like(self.task, task))
+        found = measurement.measure(predictor, task, shift, rng, **needed)
         if measurement.shared_tables:
             return Part({name: pd.DataFrame(rows).to_dict("list") for name, rows in found.items()})
         name = measurement.name

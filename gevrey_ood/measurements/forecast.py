@@ -12,23 +12,24 @@ from gevrey_ood.measurements.losses import OnPrompts
 from gevrey_ood.models import Predictor
 from gevrey_ood.tasks import Array, Shift, Task
 
+FORECAST = "mse", "cross_entropy", "accuracy"
+
 
 class Forecast(OnPrompts):
     name = "forecast"
-    columns = "mse_forecast", "mse_forecast_se"
 
     def skip(self, task: Task, shift: Shift) -> str | None:
-        return no_forecast(task)
+        return no_forecast(shift.applied(task)[0]) or shift.why_no_forecast
 
     def remark(self, task: Task, shift: Shift) -> str | None:
-        return (reason := no_forecast(task)) and f"No forecast: {reason}."
+        return (reason := self.skip(task, shift)) and f"No forecast: {reason}."
 
     def measure(self, predictor: Predictor, task: Task, shift: Shift, rng: Generator) -> Any:
         def hold_out(chunks: Any) -> Iterator[Array]:
             return (held_out(task, chains[:, : task.shape[0]]) for chains in chunks)
 
         rows, notes = [], []
-        for name, each in self.predictors(predictor, task).items():
+        for name, each in self.predictors(predictor, task, shift).items():
             sample = [(share, hold_out(c)) for share, c in under(task, shift, self.seed, self.n)]
             none = f"{name} has no forecast: with a demonstration held out,"
             try:
@@ -40,12 +41,16 @@ class Forecast(OnPrompts):
                 continue
             if min(failed := [row["failed_share"] for row in own]) == 1:
                 notes.append(f"{none} it gave no number")
-            elif max(failed):
+            elif max(failed) and "mse" in own[0] and not each.can_overflow:
                 share = f"{100 * max(failed):.3g}%"
                 notes.append(f"{name}'s forecast leaves out the {share} that it gave no number for")
         results = [
             {key: row[key] for key in ("predictor", "mode", "step")}
-            | {"mse_forecast": row.get("mse"), "mse_forecast_se": row.get("mse_se")}
+            | {
+                f"{name}_forecast{se}": row.get(name + se)
+                for name in FORECAST
+                for se in ("", "_se")
+            }
             for row in rows
         ]
         return {"results": results, "notes": {"note": notes}}

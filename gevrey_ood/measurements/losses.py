@@ -8,24 +8,20 @@ from numpy.random import Generator
 
 from gevrey_ood.evaluation.scoring import MODES, score, under
 from gevrey_ood.measurements.base import Figure, Measurement, Rows
-from gevrey_ood.models import FunctionPredictor, Predictor
+from gevrey_ood.models import Predictor
 from gevrey_ood.reporting.summary import BASELINES, select, some_shifts, under_shift
 from gevrey_ood.tasks import Shift, Task
 
 _last_references: list[Any] = [None, {}]
 
 
-def reference_predictors(task: Task) -> dict[str, Predictor]:
+def reference_predictors(task: Task, shift: Shift) -> dict[str, Predictor]:
     """Those of the last task are kept, since they can be slow to set up."""
     known, found = _last_references
     if known is not task:
-        any_length = task.references_read_any_length()
-        found = {
-            name: f if isinstance(f, Predictor) else FunctionPredictor(f, task.shape, any_length)
-            for name, f in task.references().items()
-        }
-        _last_references[:] = task, found
-    return found
+        _last_references[:] = task, (found := task.references())
+    make, any_length = task.space().predictor, task.references_read_any_length()
+    return {k: make(f, task.shape, any_length) for k, f in (found | shift.references(task)).items()}
 
 
 class OnPrompts(Measurement):
@@ -36,8 +32,8 @@ class OnPrompts(Measurement):
     n: int
     seed: int
 
-    def predictors(self, model: Predictor, task: Task) -> dict[str, Predictor]:
-        return {"model": model} if self.needs_model else reference_predictors(task)
+    def predictors(self, model: Predictor, task: Task, shift: Shift) -> dict[str, Predictor]:
+        return {"model": model} if self.needs_model else reference_predictors(task, shift)
 
     def under(self, task: Task, shifts: Sequence[Shift]) -> Sequence[Shift]:
         return shifts
@@ -50,16 +46,15 @@ class OnPrompts(Measurement):
 
 
 class Losses(OnPrompts):
-    """The squared error at each step in both modes, and against the number of demonstrations."""
+    """The loss at each step in both modes, and against the number of demonstrations."""
 
     name = "losses"
     shared_tables = "results", "by_demo"
-    columns = "mse", "mse_se", "nmse", "nmse_se", "failed_share"
 
     by_demo: bool
 
     def measure(self, predictor: Predictor, task: Task, shift: Shift, rng: Generator) -> Any:
-        predictors = self.predictors(predictor, task)
+        predictors = self.predictors(predictor, task, shift)
         if shift.has_steps(task):
             sample = under(task, shift, self.seed, self.n)
             rows = score(task, predictors, sample, shift if self.by_demo else None)

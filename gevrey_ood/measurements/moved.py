@@ -26,6 +26,9 @@ class Moved(Measurement):
     def under(self, task: Task, shifts: Sequence[Shift]) -> Sequence[Shift]:
         return [shift for shift in shifts if isinstance(shift, FileShift)]
 
+    def skip(self, task: Task, shift: Shift) -> str | None:
+        return task.space().why_not_smooth
+
     def identity(self, task: Task, shift: Any) -> list[str]:
         """The columns' names. Where a file has none, they are those of `export`."""
         length, steps = task.shape

@@ -45,8 +45,10 @@ class Samples(Measurement):
             "target": chains[:, length:],
             "prediction": free,
             "prediction_teacher_forced": forced[:, -steps:],
-            "squared_error": (free - chains[:, length:]) ** 2,
         }
+        if task.space().metric == "mse":
+            known = np.where(np.isnan(free) & predictor.can_overflow, np.inf, free)
+            of_steps["squared_error"] = (known - chains[:, length:]) ** 2
         table = {name: np.repeat(values, steps) for name, values in of_prompts.items()}
         return {"samples": table | {name: v.ravel() for name, v in of_steps.items()} | {"n": n}}
 

@@ -38,6 +38,9 @@ class Smoothness(Measurement):
     def under(self, task: Task, shifts: Sequence[Shift]) -> Sequence[Shift]:
         return [task.far_shift() or shifts[-1]]
 
+    def skip(self, task: Task, shift: Shift) -> str | None:
+        return task.space().why_not_smooth
+
     def identity(self, task: Task, shift: Shift) -> Any:
         return self.segments, self.max_degree
 

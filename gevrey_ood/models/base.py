@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+from gevrey_ood.errors import UserError
 from gevrey_ood.settings import Settings, flatten
 from gevrey_ood.theory.arrays import Array, Indices
 
@@ -63,6 +64,12 @@ class Model(Settings, ABC):
         """Raise `UserError` for a setting that would be ignored. Returns any warnings."""
         return []
 
+    def check_reads(self, task: Any) -> None:
+        """Raise `UserError` if it cannot read the chains of the task that it is made for."""
+
+    def check_length(self, task: Any, longer: Any) -> None:
+        """Raise `UserError` if a model of `task` cannot read the chains of `longer`."""
+
     def fetch(self) -> None:
         """Download what the model needs. A sweep calls this before it submits jobs."""
 
@@ -101,6 +108,19 @@ class TrainableModel(Model):
     def create_for_tokens(self, mean: Array, spread: Array, layout: Indices) -> Network:
         """`create`, for a task that has a `token_layout`. By default a network reads numbers."""
         return self.create(mean, spread)
+
+    def create_for(self, task: Any, mean: Array, spread: Array) -> Network:
+        """What training calls."""
+        if (layout := task.token_layout()) is None:
+            return self.create(mean, spread)
+        return self.create_for_tokens(mean, spread, layout)
+
+    def check_reads(self, task: Any) -> None:
+        if task.space().classes:
+            raise UserError(
+                f"model={self.name} reads numbers, and task={task.name} has symbols; give your "
+                "layer to model=mini as its model.mixer"
+            )
 
     @abstractmethod
     def save(self, network: Any, folder: Path) -> list[Path]:

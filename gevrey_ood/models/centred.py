@@ -1,9 +1,11 @@
 """A predictor whose network works on numbers less an origin."""
 
+from typing import Any
+
 import numpy as np
 
 from gevrey_ood.models.predictor import Predictor
-from gevrey_ood.theory.arrays import Array
+from gevrey_ood.theory.arrays import Array, Indices
 
 
 class Centred(Predictor):
@@ -38,6 +40,11 @@ class Centred(Predictor):
     def teacher_forced(self, tokens: Array) -> Array:
         predictions = self.inner.teacher_forced(self._less(tokens))
         return predictions + self.centre[1 : predictions.shape[1] + 1]
+
+    def resized(self, task: Any, places: Indices) -> Predictor:
+        other: Any = super().resized(task, places)
+        other.inner, other.centre = self.inner.resized(task, places), self.centre[places]
+        return other
 
     def double(self) -> "Centred":
         wide = Centred(self.inner.double(), self.centre)

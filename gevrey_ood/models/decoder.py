@@ -3,8 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+from gevrey_ood.errors import UserError
 from gevrey_ood.models.base import Network, TrainableModel
-from gevrey_ood.models.decoder_settings import ARCHITECTURE, ATTENTIONS, DecoderSettings
+from gevrey_ood.models.decoder_settings import (
+    ARCHITECTURE,
+    ATTENTIONS,
+    ENDLESS,
+    DecoderSettings,
+    require_positions,
+)
 from gevrey_ood.models.hub import content_hash, fetch
 from gevrey_ood.models.predictor import Predictor
 from gevrey_ood.settings import keeping_nulls
@@ -57,10 +64,26 @@ class Decoder(DecoderSettings, TrainableModel):
             unused["last_norm"] = "model.norm=none"
         if self.mixer not in (None, *ATTENTIONS):
             unused["heads"] = f"model.mixer={self.mixer}"
+        if self.pretrained:
+            unused["max_length"] = "a pretrained model"
+        elif self.positions in ENDLESS:
+            unused["max_length"] = f"model.positions={self.positions}"
         return unused
 
     def targets(self) -> list[str]:
         return [str(self.mixer)] if self.has_users_mixer else []
+
+    def check_reads(self, task: Any) -> None:
+        if type(self).create is not Decoder.create:
+            super().check_reads(task)
+        if task.space().classes and self.io != "linear":
+            raise UserError(f"model.io={self.io} is for numbers, and task={task.name} has symbols")
+        self.check_length(task, task)
+
+    def check_length(self, task: Any, longer: Any) -> None:
+        if not (self.pretrained or {self.backbone, self.positions} & set(ENDLESS)):
+            tokens = sum(task.shape) if task.token_layout() is None else len(task.token_layout())
+            require_positions(longer, self.positions, self.positions_for(tokens))
 
     def fetch(self) -> None:
         if self.pretrained:
@@ -81,6 +104,16 @@ class Decoder(DecoderSettings, TrainableModel):
             return self.create(mean, spread)
         return scalar.create(self, mean, spread, layout)
 
+    def create_for(self, task: Any, mean: Array, spread: Array) -> Network:
+        from gevrey_ood.models import scalar
+
+        network: Any = super().create_for(task, mean, spread)
+        if classes := task.space().classes:
+            network = scalar.SymbolTransformer(network.backbone, len(mean), classes)
+        if self.positions == "coupled":
+            network.positions = task.positions().tolist()
+        return network
+
     def save(self, network: Any, folder: Path) -> list[Path]:
         from gevrey_ood.models import scalar
 
@@ -88,6 +121,8 @@ class Decoder(DecoderSettings, TrainableModel):
 
     def load(self, folder: Path, shape: tuple[int, int], device: str) -> Predictor:
         from gevrey_ood.models import scalar
-        from gevrey_ood.models.scalar_predictor import ScalarPredictor
+        from gevrey_ood.models.scalar_predictor import ScalarPredictor, SymbolPredictor
 
-        return ScalarPredictor(scalar.read(folder, self.io, sum(shape)).to(device), shape)
+        network = scalar.read(folder, self.io, sum(shape)).to(device)
+        kind = SymbolPredictor if isinstance(network, scalar.SymbolTransformer) else ScalarPredictor
+        return kind(network, shape)

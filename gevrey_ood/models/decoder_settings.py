@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from gevrey_ood.errors import UserError
 from gevrey_ood.presets import default
 from gevrey_ood.settings import Settings
 
@@ -16,6 +17,10 @@ SWITCHES: dict[str, Any] = {
 """The keys that `backbone=mini` alone has, with the values that make it GPT-2."""
 ATTENTIONS = "attention", "linear_attention"
 MIXERS = *ATTENTIONS, "gru"
+ENDLESS = "llama", "mixtral", "rotary", "alibi", "none"
+"""The backbones, and the positions of `mini`, that are known to read any number of tokens."""
+COUPLED_LENGTH = 64
+"""The fewest positions that coupled numbers are moved about in."""
 MAX_PARAMETERS = 2 * 10**9
 
 
@@ -37,13 +42,18 @@ class DecoderSettings(Settings):
     norm: Literal["layer", "rms", "none"] | None = None
     last_norm: bool | None = None
     mlp: Literal["plain", "gated", "bilinear"] | None = None
-    positions: Literal["learned", "rotary", "alibi", "none"] | None = None
+    positions: Literal["learned", "rotary", "alibi", "none", "coupled"] | None = None
     conv: int | None = Field(default=None, ge=0, le=64)
     mixer: str | None = None
+    max_length: int | None = Field(default=None, ge=2, le=65_536)
 
     @property
     def has_users_mixer(self) -> bool:
         return self.mixer not in (None, *MIXERS)
+
+    def positions_for(self, tokens: int) -> int:
+        """How many positions it has, if its task's chains need so many."""
+        return self.max_length or max(tokens, COUPLED_LENGTH * (self.positions == "coupled"))
 
     @model_validator(mode="before")
     @classmethod
@@ -79,7 +89,7 @@ class DecoderSettings(Settings):
         if needs and self.mixer not in needs:
             raise ValueError(
                 f"model.positions={self.positions} needs model.mixer={' or '.join(needs)}; with "
-                f"model.mixer={self.mixer}, use learned or none"
+                f"model.mixer={self.mixer}, use learned, coupled or none"
             )
         return self
 
@@ -107,3 +117,13 @@ class DecoderSettings(Settings):
                 f"parameters; the limit is {MAX_PARAMETERS:,}"
             )
         return self
+
+
+def require_positions(task: Any, positions: str | None, most: int) -> None:
+    """Raise `UserError` if the chains of `task` need more than the `most` positions."""
+    numbers = task.positions()
+    if (needed := int(numbers.max()) + 1 if positions == "coupled" else len(numbers)) > most:
+        raise UserError(
+            f"chains of {sum(task.shape):,} need {needed:,} positions, and the model has {most:,}; "
+            f"train it with model.max_length={needed} or more"
+        )

@@ -70,7 +70,7 @@ class Mini(nn.Module):
         self.description = description
         self.config = config = SimpleNamespace(**SWITCHES | json.loads(description))
         self.wte = _table(1, config.n_embd).requires_grad_(False)  # unused, but in GPT-2's files
-        learned = config.positions == "learned"
+        learned = config.positions in ("learned", "coupled")
         self.wpe = _table(config.n_positions, config.n_embd) if learned else None
         self.drop = nn.Dropout(config.resid_pdrop)
         self.h = nn.ModuleList(Block(config) for _ in range(config.n_layer))
@@ -88,12 +88,17 @@ class Mini(nn.Module):
         return self.wte
 
     def forward(
-        self, inputs_embeds: Tensor, use_cache: bool = False, past_key_values: Cache | None = None
+        self,
+        inputs_embeds: Tensor,
+        use_cache: bool = False,
+        past_key_values: Cache | None = None,
+        position_ids: Tensor | None = None,
     ) -> Output:
         x, cache = inputs_embeds, (past_key_values or Cache()) if use_cache else None
         if self.wpe is not None:
             start = len(cache or ())
-            x = x + self.wpe(torch.arange(start, start + x.shape[1], device=x.device)[None])
+            places = torch.arange(start, start + x.shape[1], device=x.device)[None]
+            x = x + self.wpe(places if position_ids is None else position_ids[:, places[0]])
         x = self.drop(x)
         for block in self.h:
             x = block(x, cache)

@@ -1,5 +1,7 @@
 """What a user's mixer must do, or it could read the answer that it is to predict."""
 
+import copy
+
 import torch
 from torch import Tensor, nn
 
@@ -14,19 +16,29 @@ ROWS = 3
 
 def check_mixer(spec: DecoderSettings, tokens: int) -> None:
     """On a mixer of its own with disturbed weights, since weights that begin at 0 hide a leak."""
-    assert spec.mixer and spec.width
+    assert spec.width
     with TORCH_TURN, torch.random.fork_rng(devices=[]), torch.no_grad():
-        torch.default_generator.manual_seed(0)
-        mixer = users_mixer(spec.mixer, spec.width, spec.options)
-        for weight in mixer.parameters():
-            weight.add_(0.1 * torch.randn_like(weight))
+        mixer, again, other = (_built(spec, seed) for seed in (0, 0, 1))
         x = torch.randn(ROWS, max(tokens, 2), spec.width)
         try:
-            _mixed(mixer, x)
+            if _differ(_mixed(mixer, x), _mixed(again, x)):
+                raise UserError("differs under one seed; draw its random numbers with torch")
+            other.load_state_dict(mixer.state_dict())
+            if _differ(_mixed(mixer, x), _mixed(other, x)):
+                raise UserError("has random values that are not stored; use register_buffer")
             with untyped_as(torch.float64), Float64():
                 _require_causal(mixer.double(), x.double())
         except UserError as error:
             raise UserError(f"model.mixer={spec.mixer} {error}") from None
+
+
+def _built(spec: DecoderSettings, seed: int) -> nn.Module:
+    assert spec.mixer and spec.width
+    torch.default_generator.manual_seed(seed)
+    mixer = users_mixer(spec.mixer, spec.width, spec.options)
+    for weight in mixer.parameters():
+        weight.add_(0.1 * torch.randn_like(weight))
+    return mixer
 
 
 def _require_causal(mixer: nn.Module, x: Tensor) -> None:
@@ -53,12 +65,12 @@ def _differ(a: Tensor, b: Tensor) -> bool:
 
 
 def _mixed(mixer: nn.Module, x: Tensor, seed: int = 0) -> Tensor:
-    """With the same dropout each time."""
+    """With the same dropout each time, and on a copy, since a mixer may count its calls."""
     shape = tuple(x.shape)
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            mixed = mixer(x.clone())
+            mixed = copy.deepcopy(mixer)(x.clone())
     except Exception as error:  # anyone's code
         cause = f"{one_line(error, 200)}{where_raised(error)}"
         raise UserError(f"fails on a {x.dtype} tensor of shape {shape}: {cause}") from None

@@ -1,5 +1,6 @@
 """What evaluation asks of a predictor. All arrays are float64, in the task's units."""
 
+import copy
 import inspect
 import sys
 from abc import ABC, abstractmethod
@@ -11,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gevrey_ood.theory.arrays import Array, real
+from gevrey_ood.errors import UserError
+from gevrey_ood.theory.arrays import Array, Indices, real
 
 
 class Exchange(NamedTuple):
@@ -63,8 +65,16 @@ class Predictor(ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        for name in ("__call__", "rollout", "both_modes", "teacher_forced", "last_steps"):
-            owner = next(base for base in cls.__mro__ if name in vars(base))
+        for name in (
+            "__call__",
+            "rollout",
+            "both_modes",
+            "teacher_forced",
+            "last_steps",
+            "probabilities",
+            "graded",
+        ):
+            owner = next((base for base in cls.__mro__ if name in vars(base)), Predictor)
             is_new = owner is cls or not issubclass(owner, Predictor)
             if is_new and inspect.isfunction(method := vars(owner)[name]):
                 setattr(cls, name, _without_tf32(method))
@@ -75,6 +85,21 @@ class Predictor(ABC):
 
         NaN stands for an answer that is not a number.
         """
+
+    def probabilities(self, seen: Array) -> Array:
+        """On symbols, those of the next one, (n, count). The call gives the likeliest."""
+        raise UserError(f"{type(self).__name__} gives no probabilities")
+
+    def guess(self, seen: Array) -> Any:
+        """On symbols, all that it says of the next one: its probabilities, or else the symbol."""
+        has_them = type(self).probabilities is not Predictor.probabilities
+        return self.probabilities(seen) if has_them else self(seen)
+
+    def resized(self, task: Any, places: Indices) -> "Predictor":
+        """For `task`, whose chains have another length. Its position i is like our `places[i]`."""
+        other = copy.copy(self)
+        other.shape, other.task = task.shape, self.task and task
+        return other
 
     def rollout(self, prompts: Array) -> Array:
         """Prompts (n, D) to the H steps (n, H), each from the predictor's own earlier ones."""
@@ -116,7 +141,8 @@ class Predictor(ABC):
     def facts(self, task: Any) -> dict[str, Any]:
         """Columns for its rows. Rounding to a last digit q gives a mean square error of q²/12."""
         if self.decimals is not None:
-            return {"decimals": self.decimals, "mse_floor": 100.0**-self.decimals / 12}
+            floor = None if task.space().why_not_smooth else 100.0**-self.decimals / 12
+            return {"decimals": self.decimals, "mse_floor": floor}
         return task.model_dump(include={"train_demos"}) if self.task else {}
 
     def double(self) -> "Predictor":

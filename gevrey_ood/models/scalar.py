@@ -1,5 +1,6 @@
-"""A decoder that reads one number a token, or a vector of them, and writes one number."""
+"""A decoder that reads one number a token, a vector of them or a symbol, and writes the next."""
 
+import copy
 import inspect
 from bisect import bisect_left
 from pathlib import Path
@@ -13,11 +14,12 @@ from torch import Tensor, nn
 from gevrey_ood.errors import UserError, one_line
 from gevrey_ood.models import backbone as backbones
 from gevrey_ood.models import mini
-from gevrey_ood.models.decoder_settings import DecoderSettings
+from gevrey_ood.models.decoder_settings import ENDLESS, DecoderSettings, require_positions
 from gevrey_ood.models.mixer_checks import check_mixer
 from gevrey_ood.runs.files import write_bytes, write_text
 
 INPUT_STD = 0.5
+SYMBOL_STD = 0.2
 WEIGHTS, ARCHITECTURE = "model.safetensors", "backbone.json"
 
 
@@ -26,6 +28,8 @@ class ScalarTransformer(nn.Module):
 
     mean: Tensor
     spread: Tensor
+    positions: list[int] | None = None
+    """With coupled positions, the task's number for each token."""
 
     def __init__(self, backbone: Any, io: str, length: int, inputs: int = 1) -> None:
         super().__init__()
@@ -48,9 +52,11 @@ class ScalarTransformer(nn.Module):
         """(n, T) → (n, T), in the task's units: entry t predicts token t + 1 from tokens 0..t."""
         return self._run(tokens, 0, False, use_cache=False)[0]
 
-    def forward(self, tokens: Tensor, bf16: bool = False) -> tuple[Tensor, Tensor | float]:
+    def forward(
+        self, tokens: Tensor, bf16: bool = False, **options: Tensor
+    ) -> tuple[Tensor, Tensor | float]:
         """For training: `predict`, and the backbone's own addition to the loss."""
-        predictions, output = self._run(tokens, 0, bf16, use_cache=False)
+        predictions, output = self._run(tokens, 0, bf16, use_cache=False, **options)
         return predictions, backbones.balancing_loss(self.backbone.config, output)
 
     def extend(self, tokens: Tensor, start: int = 0, cache: Any = None) -> tuple[Tensor, Any]:
@@ -58,6 +64,24 @@ class ScalarTransformer(nn.Module):
         given = {self._cache_name: cache}
         predictions, output = self._run(tokens, start, False, use_cache=True, **given)
         return predictions, getattr(output, self._cache_name, None)
+
+    def answers(self, predictions: Tensor) -> Tensor:
+        """What is fed back as the next token."""
+        return predictions
+
+    def resized(self, task: Any, places: Any) -> "ScalarTransformer":
+        """A copy for chains of another length, whose position i has the scales of `places[i]`."""
+        config = self.backbone.config
+        positions = getattr(config, "positions", None)
+        most = getattr(config, "n_positions", getattr(config, "max_position_embeddings", None))
+        if most and not {config.model_type, str(positions)} & set(ENDLESS):
+            require_positions(task, positions, most)
+        other = copy.deepcopy(self)
+        other.mean, other.spread = self.mean[places], self.spread[places]
+        other.positions = self.positions and task.positions().tolist()
+        if isinstance(other, VectorTransformer):
+            other.lay_out(torch.tensor(task.token_layout(), device=self.mean.device))
+        return other
 
     def _run(self, tokens: Tensor, start: int, bf16: bool, **options: Any) -> tuple[Tensor, Any]:
         now = slice(start, start + tokens.shape[1])
@@ -68,6 +92,10 @@ class ScalarTransformer(nn.Module):
         return torch.addcmul(self.mean[following], scalars, self.spread[following]), output
 
     def _decode(self, embeddings: Tensor, bf16: bool, options: Any) -> tuple[Tensor, Any]:
+        if self.positions and "position_ids" not in options:  # the middle is trained most often
+            room = self.backbone.config.n_positions - 1 - max(self.positions)
+            numbers = torch.tensor([self.positions], device=embeddings.device)
+            options = options | {"position_ids": numbers + room // 2}
         # The maps from and to numbers stay outside autocast: bf16 keeps under three digits.
         with torch.autocast(embeddings.device.type, torch.bfloat16, enabled=bf16):
             output = self.backbone(inputs_embeds=embeddings, **options)
@@ -86,6 +114,9 @@ class VectorTransformer(ScalarTransformer):
         super().__init__(backbone, io, length, layout.shape[1])
         if io == "coordinate" and layout.shape[1] > self.read_in.out_features:
             raise UserError(f"model.io=coordinate needs a model.width of {layout.shape[1]} or more")
+        self.lay_out(layout)
+
+    def lay_out(self, layout: Tensor) -> None:
         self.register_buffer("layout", layout.long())
         self.ends = layout.amax(dim=1).tolist()  # a list, as reading a tensor would stall a GPU
         self._true_layout = layout.long().clone()
@@ -102,6 +133,26 @@ class VectorTransformer(ScalarTransformer):
             numbers = numbers.index_copy(1, layout.amax(dim=1), scalars)
         following = slice(1, count + 1)
         return torch.addcmul(self.mean[following], numbers, self.spread[following]), output
+
+
+class SymbolTransformer(ScalarTransformer):
+    """The same with one of `count` symbols a token. Its predictions are logits, (n, T, count)."""
+
+    def __init__(self, backbone: Any, length: int, count: int) -> None:
+        super().__init__(backbone, "linear", length)
+        width = self.read_in.out_features
+        del self.read_in
+        self.symbols, self.read_out = nn.Embedding(count, width), nn.Linear(width, count)
+        nn.init.normal_(self.symbols.weight, std=SYMBOL_STD)
+
+    def answers(self, predictions: Tensor) -> Tensor:
+        """The likeliest symbols, or NaN after an overflow."""
+        top, symbols = predictions.max(dim=-1)
+        return torch.where(top.isfinite(), symbols, torch.nan).to(top)
+
+    def _run(self, tokens: Tensor, start: int, bf16: bool, **options: Any) -> tuple[Tensor, Any]:
+        keeps_nan = 0 * tokens[..., None]
+        return self._decode(self.symbols(tokens.nan_to_num().long()) + keeps_nan, bf16, options)
 
 
 def mend_layout(network: nn.Module) -> None:
@@ -136,7 +187,7 @@ def create(spec: DecoderSettings, mean: Any, spread: Any, layout: Any = None) ->
     if spec.has_users_mixer:
         check_mixer(spec, tokens - (layout is None))
     try:
-        model = _around(_new_backbone(spec, tokens), spec.io, len(mean), layout)
+        model = _around(_new_backbone(spec, spec.positions_for(tokens)), spec.io, len(mean), layout)
         causal = _is_causal(model)
     except UserError:
         raise
@@ -165,6 +216,7 @@ def write(model: ScalarTransformer, folder: Path) -> list[Path]:
     """Store the architecture and the weights; returns the two files."""
     mend_layout(model)
     state = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
+    state |= {"positions": torch.tensor(model.positions)} if model.positions else {}
     ours = isinstance(model.backbone, mini.Mini)
     text = model.backbone.description if ours else backbones.to_json(model.backbone.config)
     write_text(folder / ARCHITECTURE, text)
@@ -186,6 +238,9 @@ def read(folder: Path, io: str, length: int) -> ScalarTransformer:
         state = load_file(folder / WEIGHTS)
         with torch.random.fork_rng(devices=[]):  # building draws weights, which are replaced
             model = _around(_empty_backbone(text), io, length, state.get("layout"))
+            if (symbols := state.get("symbols.weight")) is not None:
+                model = SymbolTransformer(model.backbone, length, len(symbols))
+        model.positions = state.pop("positions").tolist() if "positions" in state else None
         model.load_state_dict(state)
     except UserError:
         raise

@@ -17,7 +17,8 @@ from gevrey_ood.models.mini import Mini
 from gevrey_ood.models.passes import has_hooks, side_by_side
 from gevrey_ood.models.predictor import Predictor
 from gevrey_ood.models.scalar import ScalarTransformer
-from gevrey_ood.theory.arrays import Array
+from gevrey_ood.models.symbols import Symbols
+from gevrey_ood.theory.arrays import Array, Indices
 
 # Tokens a pass. On a CPU small passes stay in the cache and spare the allocator.
 TOKENS = {"cpu": 4096}
@@ -37,11 +38,13 @@ class ScalarPredictor(Predictor):
 
     def __call__(self, seen: Any) -> Array:
         widths = range(self.shape[0], sum(self.shape))
-        return self._map(lambda tokens: self.model.predict(tokens)[:, -1], "seen", seen, widths)
+        return self._answers(lambda tokens: self.model.predict(tokens)[:, -1], "seen", seen, widths)
 
     def rollout(self, prompts: Any) -> Array:
         """Prompts (n, D) to the H steps (n, H), each from the model's own earlier ones."""
-        return self._map(self._rollout, "prompts", prompts, range(self.shape[0], self.shape[0] + 1))
+        return self._answers(
+            self._rollout, "prompts", prompts, range(self.shape[0], self.shape[0] + 1)
+        )
 
     @property
     def reads_any_length(self) -> bool:
@@ -49,11 +52,11 @@ class ScalarPredictor(Predictor):
 
     def teacher_forced(self, tokens: Any) -> Array:
         """(n, T) → (n, T): entry t predicts token t + 1 from the true tokens 0..t."""
-        return self._map(self.model.predict, "tokens", tokens, range(1, sum(self.shape)))
+        return self._answers(self.model.predict, "tokens", tokens, range(1, sum(self.shape)))
 
     def both_modes(self, chains: Any) -> tuple[Array, Array]:
         """For chains (n, D + H): `teacher_forced`, (n, D + H - 1), and `rollout`, (n, H)."""
-        both = self._map(
+        both = self._answers(
             self._both_modes, "chains", chains, range(sum(self.shape), sum(self.shape) + 1)
         )
         return both[:, : -self.shape[1]], both[:, -self.shape[1] :]
@@ -67,8 +70,20 @@ class ScalarPredictor(Predictor):
         wide.model = model.double()
         return wide
 
+    def resized(self, task: Any, places: Indices) -> Predictor:
+        other: Any = super().resized(task, places)
+        other.model = self.model.resized(task, places)
+        vars(other).pop("_cache_works", None)
+        return other
+
     def predicted_smoothness(self) -> tuple[str | None, float | None]:
         return predicted_smoothness(self.model.backbone.config)
+
+    def _answers(self, f: Callable[[Tensor], Tensor], name: str, rows: Any, widths: range) -> Array:
+        return self._map(lambda tokens: self.model.answers(f(tokens)), name, rows, widths)
+
+    def _check(self, rows: Array, name: str) -> None:
+        """Any number will do."""
 
     @torch.inference_mode()
     def _map(self, f: Callable[[Tensor], Tensor], name: str, rows: Any, widths: range) -> Array:
@@ -76,6 +91,7 @@ class ScalarPredictor(Predictor):
         if rows.ndim != 2 or not len(rows) or rows.shape[1] not in widths:
             allowed = f"{widths[0]} to {widths[-1]}" if len(widths) > 1 else widths[0]
             raise ValueError(f"{name} must have shape (n, {allowed}), not {rows.shape}")
+        self._check(rows, name)
         tokens = torch.from_numpy(rows).to(self.model.mean).contiguous()  # some backbones need it
         kind, width = tokens.device.type, rows.shape[1]
         usual = TOKENS.get(kind, min(ACCELERATOR_TOKENS, ATTENTION_PAIRS // width))
@@ -95,15 +111,16 @@ class ScalarPredictor(Predictor):
         if self._cache_works:
             predictions, cache = self.model.extend(prompts)
             return self._feed_back(predictions[:, -1:], cache)
-        tokens = prompts
+        tokens, steps = prompts, []
         for _ in range(self.shape[1]):
-            tokens = torch.cat([tokens, self.model.predict(tokens)[:, -1:]], dim=1)
-        return tokens[:, self.shape[0] :]
+            steps.append(self.model.predict(tokens)[:, -1:])
+            tokens = torch.cat([tokens, self.model.answers(steps[-1])], dim=1)
+        return torch.cat(steps, dim=1)
 
     def _feed_back(self, first: Tensor, cache: Any) -> Tensor:
         steps = [first]
         for position in range(self.shape[0], sum(self.shape) - 1):
-            steps.append(self.model.extend(steps[-1], position, cache)[0])
+            steps.append(self.model.extend(self.model.answers(steps[-1]), position, cache)[0])
         return torch.cat(steps, dim=1)
 
     def _both_modes(self, chains: Tensor) -> Tensor:
@@ -127,17 +144,51 @@ class ScalarPredictor(Predictor):
         length, steps = self.shape
         if steps == 1:
             return False
-        wave = torch.arange(length + steps - 1).sin().to(self.model.mean)
-        tokens = (self.model.mean[:-1] + wave * self.model.spread[:-1])[None]
+        tokens = self._some_tokens()[None]
         try:
-            cache = self.model.extend(tokens[:, :length])[1]
-            self._feed_back(tokens[:, :1], cache)
+            predictions, cache = self.model.extend(tokens[:, :length])
+            self._feed_back(predictions[:, -1:], cache)
             cache.crop(1 - steps)
             cached = self.model.extend(tokens[:, length:], length, cache)[0]
         except (AttributeError, TypeError, ValueError, RuntimeError):  # no cache, or no cropping
             return False
-        error = (cached - self.model.predict(tokens)[:, length:]) / self.model.spread[length + 1 :]
-        return bool(error.abs().max() < 1e-4)
+        errors = (cached - self.model.predict(tokens)[:, length:]).abs().reshape(steps - 1, -1)
+        return bool((errors / self.model.spread[length + 1 :, None]).max() < 1e-4)
+
+    def _some_tokens(self) -> Tensor:
+        wave = torch.arange(sum(self.shape) - 1).sin().to(self.model.mean)
+        return self.model.mean[:-1] + wave * self.model.spread[:-1]
+
+
+class SymbolPredictor(ScalarPredictor):
+    """The same on symbols. It answers with the likeliest."""
+
+    def probabilities(self, seen: Any) -> Array:
+        def last(tokens: Tensor) -> Tensor:
+            return self.model.predict(tokens)[:, -1].log_softmax(1)
+
+        return np.exp(self._map(last, "seen", seen, range(1, sum(self.shape))))
+
+    def graded(self, chains: Any) -> tuple[Array, Array]:
+        """`both_modes`, with each answer graded as `Symbols` says."""
+
+        def grade(chains: Tensor) -> Tensor:
+            logits = self._both_modes(chains)
+            truth = torch.cat([chains[:, 1:], chains[:, -self.shape[1] :]], dim=1)
+            return torch.stack([self.model.answers(logits), self._space.errors(logits, truth)], 2)
+
+        both = self._map(grade, "chains", chains, range(sum(self.shape), sum(self.shape) + 1))
+        return both[:, : -self.shape[1]], both[:, -self.shape[1] :]
+
+    @property
+    def _space(self) -> Symbols:
+        return Symbols(self.model.read_out.out_features)
+
+    def _check(self, rows: Array, name: str) -> None:
+        self._space.check(rows, name)
+
+    def _some_tokens(self) -> Tensor:
+        return (super()._some_tokens() > 0).to(self.model.mean)
 
 
 def _is_all_ours(backbone: Any) -> bool:

@@ -3,26 +3,28 @@
 import numpy as np
 import pandas as pd
 
+from gevrey_ood.reporting.loss import with_loss
 from gevrey_ood.reporting.summary import select, under_shift
 from gevrey_ood.reporting.terminal import percent
 
 UNLEARNT = "no better than `constant`"
 LEARNT = 0.9
-"""The share of `constant`'s loss below which a model has learnt something."""
+"""The share of `constant`'s loss, above any `bayes`'s, below which a model has learnt something."""
 OVERFITTED = 2
 """The loss on fresh prompts over that on trained-on ones, above which a model has overfitted."""
-SIMPLE = ["constant", "nearest_demo", "nearest_neighbours", "averaging", "boosting"]
+SIMPLE = ["constant", "nearest_demo", "nearest_neighbours", "averaging", "boosting", "unigram"]
 """References that know nothing of the task. On a table, neither does `least_squares`."""
 
 
 def advice(results: pd.DataFrame) -> list[str]:
     """From one run's rows."""
-    last = select(results, {"mode": "autoregressive", "step": results["step"].max()})
-    return _overflowed(results) + (unlearnt(results) or _overfitted(last) + _beaten(last))
+    last = select(results := with_loss(results), {"mode": "autoregressive", "step": "last"})
+    return overflowed(results) + (unlearnt(results) or _overfitted(last) + _beaten(last))
 
 
-def _overflowed(results: pd.DataFrame) -> list[str]:
-    rows = results[np.isinf(results["mse"]) & (results["predictor"] == "model")]
+def overflowed(results: pd.DataFrame) -> list[str]:
+    rows = select(with_loss(results), {"predictor": "model"})
+    rows = rows[np.isinf(rows["loss"]) & (rows["failed_share"] > 0)]
     shares = rows.groupby("shift_id", sort=False)["failed_share"].max()
     where = ", ".join(
         f"{shift} on {percent(share)} of the prompts" for shift, share in shares.items()
@@ -34,11 +36,12 @@ def _overflowed(results: pd.DataFrame) -> list[str]:
 
 def unlearnt(results: pd.DataFrame) -> list[str]:
     """A line if the model's loss in distribution is near `constant`'s, or above, at any step."""
-    rows = select(results, {"shift_type": "none", "mode": "teacher_forced"})
-    model, constant = (
-        rows[rows["predictor"] == name].groupby("step")["mse"].last()
-        for name in ("model", "constant")
+    rows = select(results := with_loss(results), {"shift_type": "none", "mode": "teacher_forced"})
+    model, constant, best = (
+        rows[rows["predictor"] == name].groupby("step")["loss"].last()
+        for name in ("model", "constant", "bayes")
     )
+    model, constant = (loss.sub(best, fill_value=0) for loss in (model, constant))
     ratio = (model / constant[constant > 0]).dropna()
     if not (steps := ", ".join(map(str, ratio.index[ratio > LEARNT]))):
         return []
@@ -58,7 +61,7 @@ def _train_longer(results: pd.DataFrame) -> list[str]:
 
 
 def _is_clearly_above(high: pd.DataFrame | pd.Series, low: pd.DataFrame | pd.Series) -> pd.Series:
-    return high["mse"] - low["mse"] > 2 * np.hypot(high["mse_se"], low["mse_se"])
+    return high["loss"] - low["loss"] > 2 * np.hypot(high["loss_se"], low["loss_se"])
 
 
 def _overfitted(rows: pd.DataFrame) -> list[str]:
@@ -66,11 +69,11 @@ def _overfitted(rows: pd.DataFrame) -> list[str]:
     if not {"train", "none"} <= set(model.index):
         return []
     seen, fresh = model.loc["train"], model.loc["none"]
-    if not (fresh["mse"] > OVERFITTED * seen["mse"] and _is_clearly_above(fresh, seen)):
+    if not (fresh["loss"] > OVERFITTED * seen["loss"] and _is_clearly_above(fresh, seen)):
         return []
     return [
-        f"Warning: the model has overfitted: its loss is {seen['mse']:.2g} on trained-on prompts "
-        f"and {fresh['mse']:.2g} on fresh ones. Train with a much lower trainer.max_steps, with "
+        f"Warning: the model has overfitted: its loss is {seen['loss']:.2g} on trained-on prompts "
+        f"and {fresh['loss']:.2g} on fresh ones. Train with a much lower trainer.max_steps, with "
         "callbacks=early_stopping trainer.log_every=10, or on more rows."
     ]
 
@@ -78,22 +81,22 @@ def _overfitted(rows: pd.DataFrame) -> list[str]:
 def _beaten(rows: pd.DataFrame) -> list[str]:
     """A line for no shift, and one for the shift under which the model is furthest behind."""
     on_a_table = ["least_squares"] if (rows["predictor"] == "boosting").any() else []
-    simple = select(rows, {"predictor": SIMPLE + on_a_table}).dropna(subset="mse")
-    best = simple.sort_values("mse").drop_duplicates("shift_id").set_index("shift_id")
+    simple = select(rows, {"predictor": SIMPLE + on_a_table}).dropna(subset="loss")
+    best = simple.sort_values("loss").drop_duplicates("shift_id").set_index("shift_id")
     model = rows[rows["predictor"] == "model"].set_index("shift_id").reindex(best.index)
-    behind = best.assign(own=model["mse"])[_is_clearly_above(model, best)].reset_index()
-    trained = "train" in set(rows["shift_id"])
-    remedies = "model=normfree or objective=curvature may help" if trained else "use that"
+    behind = best.assign(own=model["loss"])[_is_clearly_above(model, best)].reset_index()
+    bends = "train" in set(rows["shift_id"]) and (rows["loss_name"] == "mse").all()
+    remedies = "model=normfree or objective=curvature may help" if bends else "use that"
     lines = []
     for own, remedy in (
         (behind[behind["shift_id"] == "none"], "use that, or tune the model"),
         (under_shift(behind), remedies),
     ):
-        for row in own.assign(ratio=own["own"] / own["mse"]).nlargest(1, "ratio").itertuples():
+        for row in own.assign(ratio=own["own"] / own["loss"]).nlargest(1, "ratio").itertuples():
             where = "with no shift" if row.shift_id == "none" else f"under {row.shift_id}"
             more = f", and behind under {len(own) - 1} more" if len(own) > 1 else ""
             lines.append(
                 f"Warning: the model loses to the simple reference `{row.predictor}` {where} "
-                f"({row.own:.2g} against {row.mse:.2g}){more}; {remedy}."
+                f"({row.own:.2g} against {row.loss:.2g}){more}; {remedy}."
             )
     return lines

@@ -11,6 +11,7 @@ from scipy.special import ndtri, stdtrit
 
 from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation.columns import TABLES, of_kind
+from gevrey_ood.reporting.loss import with_loss
 from gevrey_ood.reporting.own_tables import keys_of
 from gevrey_ood.reporting.report_settings import ClaimSpec, Quantity
 from gevrey_ood.reporting.summary import absent_values, distinct_models, select, under_shift
@@ -61,9 +62,15 @@ def judge(
 def _with_gaps(claim: ClaimSpec, table: pd.DataFrame) -> tuple[str, str, list[str]]:
     """The verdict, its evidence, and a sentence for each kind of row that is missing."""
     table = distinct_models(table).reset_index(drop=True)
+    if claim.table in TABLES:
+        table = with_loss(table)
+    elif "left" not in claim.model_fields_set and "mse" in table:
+        claim = claim.model_copy(update={"left": Quantity(column="mse")})
     if "by" not in claim.model_fields_set:
         more = {"by_demo": ["demos"], "trajectory": ["train_step"]}.get(claim.table, [])
         by = dict.fromkeys(claim.by + (more if claim.table in TABLES else keys_of(table)))
+        if claim.where.get("step") == "last":
+            del by["step"]
         claim = claim.model_copy(update={"by": [name for name in by if name in table]})
     verdict, evidence, lacking = _judge(claim, select(table, claim.where))
     gaps = [f"Rows with no value to test: {lacking}."] if lacking else []
@@ -228,7 +235,7 @@ def _evidence(claim: ClaimSpec, cells: list[Cell], passed: list[Cell], failed: l
         failed or undecided or cells, key=lambda c: abs(c.mean) if claim.rule == "equal" else c.mean
     )
     if claim.rule == "increasing":
-        what = "the loss" if claim.left.column == "mse" else claim.left.column
+        what = "the loss" if claim.left.column in ("loss", "mse") else claim.left.column
         size = f"{what} changes by a factor of {math.exp(-worst.mean):.3g} a grid point"
     elif _logarithmic(claim):
         size = f"ratio {claim.times * math.exp(worst.mean):.3g}"

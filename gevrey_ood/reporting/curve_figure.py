@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation.columns import TABLES, is_measured
 from gevrey_ood.reporting import lines, style
+from gevrey_ood.reporting.loss import SHARES, with_loss
 from gevrey_ood.reporting.own_tables import keys_of, like_losses, values_of
 from gevrey_ood.reporting.report_settings import FigureSpec, Look
 from gevrey_ood.reporting.summary import BASELINES, over_seeds, select
@@ -27,6 +28,7 @@ COUNTS = "demos", "train_step"
 
 def curve_points(rows: pd.DataFrame, spec: FigureSpec) -> pd.DataFrame:
     """Means over seeds, with `x`, `y`, their `panel`, and their line's `shift` and `series`."""
+    rows = with_loss(rows) if spec.table in TABLES else rows
     measured = is_measured(spec.x) if spec.table in TABLES else spec.x in values_of(rows)
     for column in {spec.x, spec.y, spec.panels} - {None, "step", *rows}:
         raise UserError(f"{spec.table}.csv has no column {column}")
@@ -65,8 +67,7 @@ def _chosen(rows: pd.DataFrame, spec: FigureSpec) -> pd.DataFrame:
     if spec.steps:
         rows = select(rows, {"step": spec.steps})
     elif _shows_the_last_step(spec):
-        by_model = rows.groupby(["run", "variant"], dropna=False)
-        rows = rows[rows["step"] == by_model["step"].transform("max")]
+        rows = select(rows, {"step": "last"})
     rows = select(rows, {"predictor": ["model", *spec.references_in(rows["predictor"])]})
     first = rows["shift_type"].isin(BASELINES)
     order = [~first, pd.factorize(rows["shift_type"])[0], rows["shift_value"].fillna(0)]
@@ -74,7 +75,8 @@ def _chosen(rows: pd.DataFrame, spec: FigureSpec) -> pd.DataFrame:
 
 
 def _shows_the_last_step(spec: FigureSpec) -> bool:
-    return not spec.steps and "step" not in (spec.x, spec.panels, *spec.where)
+    named = spec.where.get("step", "last") != "last" or "step" in (spec.x, spec.panels)
+    return not (spec.steps or named)
 
 
 def _null_as_text(value: Any) -> Any:
@@ -124,9 +126,10 @@ def curve_figure(
     is_model, references = points["predictor"] == "model", spec.references_in(points["predictor"])
     looks = _looks(list(points.loc[is_model, "line"].unique()), bool(references))
     mode = "" if several or int(points["step"].max()) == 1 else modes.iloc[0]
-    y_label = spec.ylabel or f"{mode}\n{spec.y_label}".strip()
+    y_label = spec.ylabel or f"{mode}\n{lines.y_label(points, spec)}".strip()
     labels = style.Labels(spec.title, lines.x_label(points, spec), y_label, warning)
     headings, sharey = list(points["panel"].unique()), spec.panels == "step"
+    spec = spec.model_copy(update={"yscale": lines.y_scale(points, spec)})
     with style.panels(headings, labels, look, spec.yscale, sharey) as (figure, axes):
         for heading, panel in axes.items():
             here = points[points["panel"] == heading].sort_values("x", kind="stable")
@@ -190,6 +193,8 @@ def _fit_y(panels: list[Axes], model: pd.DataFrame, spec: FigureSpec) -> None:
     """On a linear axis, a reference that explodes runs off the top."""
     if spec.yscale == "log":
         lines.fit_to_lines(panels)
+    elif spec.y in SHARES:
+        panels[0].set_ylim(-0.03, 1.03)
     elif model["y"].min() >= 0 and math.isfinite(top := model["y"].max()) and top > 0:
         top = min(panels[0].get_ylim()[1], 1.3 * max(top, spec.y == "nmse"))
         panels[0].set_ylim(-0.03 * top, top)

@@ -11,7 +11,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gevrey_ood.reporting import style
-from gevrey_ood.reporting.report_settings import FigureSpec
+from gevrey_ood.reporting.loss import loss_label
+from gevrey_ood.reporting.report_settings import LABELS, FigureSpec
 
 ROUND_OFF = 1e-12
 ROOM = 10
@@ -84,6 +85,18 @@ def x_label(rows: pd.DataFrame, spec: FigureSpec) -> str:
     return shift_key(rows) if (spec.x, spec.xlabel) == ("shift_value", None) else spec.x_label
 
 
+def y_label(rows: pd.DataFrame, spec: FigureSpec) -> str:
+    is_main = spec.y == "loss" and "loss_name" in rows
+    own = loss_label(rows) if is_main else LABELS.get(spec.y, spec.y)
+    return own if spec.ylabel is None else spec.ylabel
+
+
+def y_scale(rows: pd.DataFrame, spec: FigureSpec) -> str:
+    """A share of wrong answers is often 0."""
+    is_share = spec.y == "loss" and "accuracy" in set(rows.get("loss_name", ()))
+    return "linear" if is_share else spec.yscale
+
+
 def draw_line(panel: Axes, rows: pd.DataFrame, column: str, label: str, /, **look: Any) -> None:
     """The column `y` has the rows' interval and failed answers.
 
@@ -95,7 +108,9 @@ def draw_line(panel: Axes, rows: pd.DataFrame, column: str, label: str, /, **loo
     record(panel, rows, column, label)
     if len(off := rows[np.isinf(rows[column].astype(float))]):
         at_the_top = {"transform": panel.get_xaxis_transform(), "color": look["color"]}
-        panel.plot(off["x"], [0.97] * len(off), label="overflows", **OVERFLOWS | at_the_top)
+        panel.plot(
+            off["x"], [1] * len(off), label="overflows", clip_on=False, **OVERFLOWS | at_the_top
+        )
     rows = rows[rows[column] > (0 if panel.get_yscale() == "log" else -math.inf)]
     if len(rows) == 1:
         look = {"marker": "_", "ms": 4 if "marker" in look else 12} | look | {"ls": "none"}
@@ -109,7 +124,7 @@ def draw_line(panel: Axes, rows: pd.DataFrame, column: str, label: str, /, **loo
         shade: Any = panel.vlines if look.get("ls") == "none" else panel.fill_between
         width = 4 if look.get("ls") == "none" else 0
         shade(rows["x"], rows["low"], rows["high"], color=look["color"], alpha=0.18, lw=width)
-    if np.any(failed) and len(marked := rows[rows["failed_share"] > 0]):
+    if np.any(failed) and len(marked := rows[(rows["failed_share"] > 0) & (rows["y"] < math.inf)]):
         panel.plot(marked["x"], marked["y"], label="some answers failed", **FAILED)
 
 
@@ -168,6 +183,7 @@ def name_places(panel: Axes, names: Sequence[str]) -> None:
 def fit_to_lines(panels: Sequence[Axes]) -> None:
     """The interval of two seeds can span ten decades. It may run off the panels' log axis."""
     drawn = (line for panel in panels for line in panel.lines if line.get_label() != "overflows")
-    if heights := [y for line in drawn for y in np.ravel(line.get_ydata()) if y < math.inf]:
+    heights = [y for line in drawn for y in np.ravel(line.get_ydata()) if y < math.inf]
+    if heights and panels[0].get_yscale() == "log":
         low, high = panels[0].get_ylim()
         panels[0].set_ylim(max(low, min(heights) / ROOM), min(high, max(heights) * ROOM))

@@ -11,12 +11,20 @@ from matplotlib.axes import Axes
 from gevrey_ood.evaluation.columns import of_kind
 from gevrey_ood.reporting import lines, style
 from gevrey_ood.reporting.lines import draw_line, draw_lines
+from gevrey_ood.reporting.loss import with_loss
 from gevrey_ood.reporting.report_settings import FigureSpec, Look
-from gevrey_ood.reporting.summary import BASELINES, over_seeds, select, under_shift
+from gevrey_ood.reporting.summary import (
+    BASELINES,
+    final_answers_alone,
+    over_seeds,
+    select,
+    under_shift,
+)
 from gevrey_ood.reporting.terminal import shift_names
 
 MODES = {"teacher_forced": (style.BLUE, "o"), "autoregressive": (style.RED, "s")}
 BOUNDS = [("#004D40", "^"), ("#882255", "v"), ("#332288", "<")]
+LAST = 10**6
 LEVELS = {"none": ":", "train": "-."}
 RING: dict[str, Any] = {"color": "black", "ls": "none", "marker": "o", "ms": 5.5, "mfc": "none"}
 
@@ -25,25 +33,32 @@ def loss_figure(
     rows: pd.DataFrame, spec: FigureSpec, look: Look, warning: str = ""
 ) -> style.Drawing:
     """A panel a step. Several seeds give their mean with a 95% interval; one seed gives none."""
-    shifted = select(under_shift(rows), spec.where)
+    shifted = select(under_shift(rows := with_loss(rows)), spec.where)
+    unshifted = rows[rows["shift_type"].isin(BASELINES) & rows["run"].isin(shifted["run"])]
+    final = "step" not in spec.where and not spec.steps and final_answers_alone(shifted)
+    if final or spec.where.get("step") == "last":  # they share a panel, whatever their number
+        shifted, unshifted = (
+            select(r, {"step": "last"}).assign(step=LAST) for r in (shifted, unshifted)
+        )
     if shifted.empty:
         raise ValueError("rows holds no shifted evaluation to draw")
     points = over_seeds(shifted).assign(x=lambda table: table[spec.x])
     names = list(points["shift_id"].unique()) if points["x"].isna().any() else []
     if names:  # shifts with no number to them, such as files
         points = points.assign(x=points["shift_id"].map(names.index), x_name=points["shift_id"])
-    levels = over_seeds(rows[rows["shift_type"].isin(BASELINES) & rows["run"].isin(shifted["run"])])
+    levels = over_seeds(unshifted)
     steps = spec.steps or sorted(points["step"].unique())
     mode = f"{spec.modes[0].replace('_', '-')}\n" if len(spec.modes) == 1 < int(max(steps)) else ""
-    y_label = spec.ylabel or mode + spec.y_label
+    y_label = spec.ylabel or mode + lines.y_label(points, spec)
     labels = style.Labels(spec.title, lines.x_label(shifted, spec), y_label, warning)
     # Chosen for the whole figure, since a panel may lack a line.
     series = sorted(points["series"].unique(), key=_by_number)
     looks = dict(zip(series, style.looks(), strict=False))
     references = spec.references_in(points["predictor"])
-    with style.panels(steps, labels, look) as (figure, axes):
+    with style.panels(steps, labels, look, lines.y_scale(points, spec)) as (figure, axes):
         for step, panel in axes.items():
             here = points[points["step"] == step].sort_values("x")
+            panel.set_title("last step" if step == LAST else panel.get_title())
             panel.set_xscale("linear" if names else spec.xscale)
             _draw(panel, here, select(levels, {"step": step, "predictor": "model"}), looks, spec)
             _draw_references(panel, here[here["mode"] == spec.modes[-1]], references, spec)
@@ -79,10 +94,9 @@ def _draw(
         for column, (colour, marker) in zip(others, itertools.cycle(BOUNDS)):
             label = f"{column.label} bound"
             draw_lines(panel, free, column.name, label, spec, color=colour, marker=marker, lw=0.7)
-    for column in (c for c in of_kind("loss") if c.label):
+    if not several or free["loss"].isna().any():
         # Rings, since a good forecast would hide the loss's own line.
-        if not several or free["mse"].isna().any():
-            draw_line(panel, free, column.name, column.label, **RING)
+        draw_line(panel, free, "loss_forecast", "forecast", **RING)
     _draw_paper_curve(panel, free, spec)
 
 

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from gevrey_ood.reporting.summary import BASELINES, over_seeds
+from gevrey_ood.reporting.loss import loss_label
+from gevrey_ood.reporting.summary import BASELINES, final_answers_alone, last_step, over_seeds
 from gevrey_ood.reporting.terminal import percent, shift_names
 
 NOTE = (
-    "Mean squared error: the mean over seeds and its 95% interval (none for one seed). "
+    "Each loss is the mean over seeds, with its 95% interval (none for one seed). "
     "TF is teacher-forced and AR autoregressive; they agree at step 1."
 )
 LINES, COLUMNS, NAME_WIDTH = 56, 3, 28
@@ -38,12 +39,16 @@ class TextTable(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
+    metric: str = ""
 
 
 def loss_tables(results: pd.DataFrame) -> list[TextTable]:
     """One table for each task and shift type, with a row a point."""
     points = over_seeds(results[results["predictor"] == "model"])
-    points = points[(points["step"] > 1) | (points["mode"] == "autoregressive")]
+    final = {task: final_answers_alone(own) for task, own in points.groupby("task")}
+    points = points.assign(final=points["task"].map(final).astype(bool))
+    points = points[~points["final"] | (points["step"] == last_step(points))]
+    points = points[points["final"] | (points["step"] > 1) | (points["mode"] == "autoregressive")]
     points = points.sort_values(["step", "mode"], ascending=[True, False], kind="stable")
     tables = []
     for (task, kind), rows in points.groupby(["task", "shift_type"], sort=False):
@@ -54,7 +59,12 @@ def loss_tables(results: pd.DataFrame) -> list[TextTable]:
         header = list(dict.fromkeys(column for line in lines for column in line))
         title = f"{task}, {shift_names(points)[kind] if kind in BASELINES else f'{kind} shift'}"
         tables.append(
-            TextTable(title, header, [[line.get(c, "") for c in header] for line in lines])
+            TextTable(
+                title,
+                header,
+                [[line.get(c, "") for c in header] for line in lines],
+                loss_label(rows),
+            )
         )
     return tables
 
@@ -65,18 +75,19 @@ def _line(point: pd.DataFrame) -> dict[str, str]:
     line = {"setting": " ".join(filter(None, [first["series"], shift])) or "default"}
     line["seeds"] = str(first["seeds"])
     for row in point.to_dict("records"):
-        mode = "" if row["step"] == 1 else " TF" if row["mode"] == "teacher_forced" else " AR"
-        line[f"step {row['step']}{mode}"] = _with_interval(row)
+        step = "last step" if row["final"] else f"step {row['step']}"
+        mode = "" if step == "step 1" else " TF" if row["mode"] == "teacher_forced" else " AR"
+        line[step + mode] = _with_interval(row)
     return line
 
 
 def _with_interval(row: Any) -> str:
     failed = f" ({percent(row['failed_share'])} failed)" if row["failed_share"] > 0 else ""
-    if pd.isna(row["mse"]):  # every answer failed, or the prompts have no steps
-        forecast = "" if pd.isna(row["mse_forecast"]) else f"forecast {row['mse_forecast']:.2e}"
+    if pd.isna(row["loss"]):  # every answer failed, or the prompts have no steps
+        forecast = "" if pd.isna(row["loss_forecast"]) else f"forecast {row['loss_forecast']:.2e}"
         return f"none{failed}" if failed else forecast
     interval = "" if pd.isna(row["low"]) else f" ({row['low']:.1e}, {row['high']:.1e})"
-    return f"{row['mse']:.2e}{interval}{failed}"
+    return f"{row['loss']:.2e}{interval}{failed}"
 
 
 def escape_latex(text: str) -> str:
@@ -120,7 +131,7 @@ def to_latex(name: str, tables: list[TextTable]) -> str:
         seen[label] += 1
         parts += [
             r"\begin{table*}[htbp]\centering\scriptsize\setlength{\tabcolsep}{3pt}",
-            rf"\caption{{{escape_latex(f'{name}: {table.title}. {NOTE}')}}}",
+            rf"\caption{{{escape_latex(f'{name}: {table.title}; {table.metric}. {NOTE}')}}}",
             rf"\label{{tab:{label}{f'-{seen[label]}' if seen[label] > 1 else ''}}}",
             rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
             *(r"\hline", head, r"\hline", *body, r"\hline"),
@@ -136,4 +147,4 @@ def _pages(table: TextTable) -> Iterator[TextTable]:
         for left in range(2, len(table.header), COLUMNS):
             part = table.header, *table.rows[top : top + count]
             header, *rows = (row[:2] + row[left : left + COLUMNS] for row in part)
-            yield TextTable(table.title, header, rows)
+            yield TextTable(table.title, header, rows, table.metric)

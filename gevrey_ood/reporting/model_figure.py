@@ -7,8 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gevrey_ood.reporting import lines, style
+from gevrey_ood.reporting.loss import with_loss
 from gevrey_ood.reporting.report_settings import FigureSpec, Look
-from gevrey_ood.reporting.summary import select
+from gevrey_ood.reporting.summary import last_step, select
 from gevrey_ood.reporting.terminal import shift_names
 
 NO_ORDER = {"not_gevrey": "not\nGevrey", "unresolved": "un-\nresolved"}
@@ -16,8 +17,8 @@ NO_ORDER = {"not_gevrey": "not\nGevrey", "unresolved": "un-\nresolved"}
 
 def model_points(results: pd.DataFrame, smoothness: pd.DataFrame, spec: FigureSpec) -> pd.DataFrame:
     """The rows to draw, at the last step unless `spec` names steps, with each run's smoothness."""
-    rows = select(results, {"predictor": "model", "mode": spec.modes[-1]} | spec.where)
-    last = rows["step"] == rows.groupby("run")["step"].transform("max")
+    rows = select(with_loss(results), {"predictor": "model", "mode": spec.modes[-1]} | spec.where)
+    last = rows["step"] == last_step(rows)
     rows = rows[rows["step"].isin(spec.steps) if spec.steps else last].dropna(subset=spec.y)
     if spec.x == "series":
         return rows
@@ -33,8 +34,10 @@ def model_figure(
     headings = points["task"] + ", " + lines.step_names(points, not spec.steps) + ",\n" + shifts
     names = list(points["series"].unique())
     looks = list(zip(names, style.looks(), strict=False))
-    labels = style.Labels(spec.title, spec.x_label, spec.y_label, warning)
-    with style.panels(list(headings.unique()), labels, look, spec.yscale, False) as (figure, axes):
+    labels = style.Labels(spec.title, spec.x_label, lines.y_label(points, spec), warning)
+    with style.panels(
+        list(headings.unique()), labels, look, lines.y_scale(points, spec), False
+    ) as (figure, axes):
         for heading, panel in axes.items():
             here = points[headings == heading]
             here = here.assign(x=_place(panel, here, spec.x), y=here[spec.y], x_name=here[spec.x])

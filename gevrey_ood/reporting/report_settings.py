@@ -51,6 +51,8 @@ class Look(Settings):
 
 LABELS = {
     "mse": "mean squared error",
+    "cross_entropy": "cross-entropy (nats)",
+    "exact_match": "share with every step right",
     "nmse": "error / variance (nmse)",
     "demos": "demonstrations",
     "train_step": "training step",
@@ -68,7 +70,7 @@ class FigureSpec(Settings):
     table: str = "results"
     where: Where = {}
     x: str = "shift_value"
-    y: str = "mse"
+    y: str = "loss"
     xscale: Literal["linear", "log"] = "linear"
     yscale: Literal["linear", "log"] = "log"
     panels: str | None = None
@@ -84,8 +86,9 @@ class FigureSpec(Settings):
         if not isinstance(given, dict):
             return given
         table = {"demos": "by_demo", "train_step": "trajectory"}.get(str(given.get("x")), "results")
-        scale = "log" if str(given.get("table", table)) in TABLES else "linear"
-        return {"table": table, "yscale": scale} | given
+        ours = str(given.get("table", table)) in TABLES
+        scale = "log" if ours and given.get("y") not in ("accuracy", "exact_match") else "linear"
+        return {"table": table, "yscale": scale, "y": "loss" if ours else "mse"} | given
 
     @field_validator("lines")
     @classmethod
@@ -102,16 +105,16 @@ class FigureSpec(Settings):
     @property
     def with_bounds(self) -> bool:
         """Whether it is the loss against a shift's size, which the bounds stand beside."""
-        plain = (self.table, self.y, self.yscale, self.panels) == ("results", "mse", "log", None)
-        return plain and self.x in ("shift_value", "shift_size", "w1_upper")
+        plain = (self.table, self.yscale, self.panels) == ("results", "log", None)
+        return (
+            plain
+            and self.y in ("loss", "mse")
+            and self.x in ("shift_value", "shift_size", "w1_upper")
+        )
 
     @property
     def x_label(self) -> str:
         return LABELS.get(self.x, self.x) if self.xlabel is None else self.xlabel
-
-    @property
-    def y_label(self) -> str:
-        return LABELS.get(self.y, self.y) if self.ylabel is None else self.ylabel
 
     def references_in(self, predictors: Iterable[str]) -> list[str]:
         """Those of the `predictors` to draw beside the model."""
@@ -151,7 +154,7 @@ class ClaimSpec(Settings):
     rule: Literal["equal", "increasing", "below"]
     table: str = "results"
     where: Where = {}
-    left: Quantity = Quantity(column="mse")
+    left: Quantity = Quantity(column="loss")
     right: Quantity | None = None
     by: list[str] = ["task", "series", "shift_id", "mode", "step"]
     """Columns that make a cell. The two sides are paired within a cell, seed by seed."""

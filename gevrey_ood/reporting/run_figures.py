@@ -9,7 +9,7 @@ from gevrey_ood.reporting import lines, style
 from gevrey_ood.reporting.curve_figure import curve_figure, curve_points
 from gevrey_ood.reporting.loss_figure import loss_figure
 from gevrey_ood.reporting.report_settings import FigureSpec, Look
-from gevrey_ood.reporting.summary import select
+from gevrey_ood.reporting.summary import final_answers_alone, select
 
 
 def shift_figure(rows: pd.DataFrame, shift: str, key: str | None, look: Look) -> style.Drawing:
@@ -26,10 +26,15 @@ def distance_figure(rows: pd.DataFrame, look: Look) -> style.Drawing:
     return loss_figure(rows[rows["w1_upper"].notna()], spec, look)
 
 
+def _by_step(rows: pd.DataFrame) -> str:
+    """With one panel, a figure shows the last step."""
+    return "task" if final_answers_alone(rows) else "step"
+
+
 def demos_figure(rows: pd.DataFrame, look: Look) -> style.Drawing:
     """A line for each shift; or, where there are references to draw, a panel for each."""
     title = f"{rows['task'].iloc[0]}: loss against demonstrations"
-    spec = FigureSpec(name="demos", title=title, x="demos", panels="step")
+    spec = FigureSpec(name="demos", title=title, x="demos", panels=_by_step(rows))
     if (rows["predictor"] != "model").any() and rows["nmse"].notna().any():
         spec = FigureSpec(name="demos", title=title, x="demos", y="nmse", yscale="linear")
     return curve_figure(curve_points(rows, spec), spec, look)
@@ -40,7 +45,9 @@ def trajectory_figure(
 ) -> style.Drawing:
     """Loss against the training step, with the references in distribution as levels."""
     title = f"{rows['task'].iloc[0]}: loss during training"
-    spec = FigureSpec(name="trajectory", title=title, x="train_step", xscale="log", panels="step")
+    spec = FigureSpec(
+        name="trajectory", title=title, x="train_step", xscale="log", panels=_by_step(rows)
+    )
     levels = select(results[results["predictor"] != "model"], {"shift_type": "none"})
     ends = [
         levels.assign(train_step=step) for step in rows["train_step"].agg(["min", "max"]).unique()

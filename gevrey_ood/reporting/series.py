@@ -8,7 +8,8 @@ POINT = ["shift_id", "predictor", "mode", "step", "seed", "split_seed"]
 def with_series(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows with a `series` for each model. Its seeds share one, and so are averaged."""
     point = [name for name in (*POINT, "demos") if name in rows]
-    rows = rows.drop_duplicates([*point, "model", "variant", "n", "mse"]).reset_index(drop=True)
+    values = [name for name in ("mse", "cross_entropy", "accuracy") if name in rows]
+    rows = rows.drop_duplicates([*point, "model", "variant", "n", *values]).reset_index(drop=True)
     name = rows["model"].fillna("").astype(object)
     variant = rows["variant"].fillna("").astype(object)
     if rows["task"].nunique() > 1:

@@ -8,10 +8,12 @@ import pandas as pd
 
 from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation.columns import of_kind
+from gevrey_ood.reporting.loss import SHARES, with_loss
 from gevrey_ood.reporting.report_settings import Where
 from gevrey_ood.tasks.keys import SEEDS
 
 BASELINES = ["train", "none"]
+MOST_STEPS = 6
 _POINT = ["task", "series", "shift_type", "variant", "shift_id", "predictor", "mode", "step", "n"]
 
 
@@ -20,11 +22,25 @@ def select(rows: pd.DataFrame, where: Where) -> pd.DataFrame:
         if column not in rows:
             raise UserError(f"there is no column {column} to select rows by")
         values = wanted if isinstance(wanted, list) else [wanted]
+        if (column, values) == ("step", ["last"]):
+            rows = rows[rows["step"] == last_step(rows)]
+            continue
         if column == "shift_id":
             meant = list(map(_by_value, values))
             values = [name for name in rows[column].dropna().unique() if _by_value(name) in meant]
         rows = rows[rows[column].isin(values)]
     return rows
+
+
+def last_step(rows: pd.DataFrame) -> pd.Series:
+    """For each row, that of its model under its shift. It differs with length and scratchpad."""
+    keys = [name for name in ("task", "run", "variant", "shift_id") if name in rows]
+    return rows.groupby(keys, dropna=False)["step"].transform("max")
+
+
+def final_answers_alone(rows: pd.DataFrame) -> bool:
+    """Whether steps of one number are unlike, or too many to show each."""
+    return len(rows) > 0 and (last_step(rows).nunique() > 1 or rows["step"].max() > MOST_STEPS)
 
 
 def _by_value(shift_id: object) -> list[object]:
@@ -58,19 +74,22 @@ def under_shift(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[~rows["shift_type"].isin(BASELINES)]
 
 
-def over_seeds(rows: pd.DataFrame, y: str = "mse", by: Sequence[str] = ()) -> pd.DataFrame:
+def over_seeds(rows: pd.DataFrame, y: str = "loss", by: Sequence[str] = ()) -> pd.DataFrame:
     """One row a point: the mean of each measurement, and the number of `seeds`.
 
     Only rows that share a variant, and the columns `by`, are averaged. `y` is the mean of that
     column, with a 95% interval `low`, `high`. The interval is mean·exp(±t·se/mean): Student's,
     taken on the logarithm of the mean so that it stays positive; for a column with negative values
-    it is mean ± t·se. One seed has none.
+    it is mean ± t·se, and for a share that is cut to [0, 1]. One seed has none.
     """
-    rows = distinct_models(rows).assign(series=rows.get("series", ""))
+    rows = with_loss(distinct_models(rows)).assign(series=rows.get("series", ""))
     kinds = of_kind("size", "loss", "level", "ratio", "distance", "bound")
-    means = [n for n in (*(c.name for c in kinds), "x", "decimals") if n in rows and n not in by]
+    own = ("loss", "loss_forecast") if "loss_name" in rows else ()
+    means = [
+        n for n in (*(c.name for c in kinds), *own, "x", "decimals") if n in rows and n not in by
+    ]
     rows = rows.assign(y=rows[y].astype(float), shift_side=rows.get("shift_side", pd.NA))
-    point = [name for name in _POINT if name in rows and name != y]
+    point = [name for name in (*_POINT, "loss_name") if name in rows and name != y]
     groups = rows.groupby([*point, *by], dropna=False, sort=False)
     points = groups[[*means, "y"]].mean().assign(shift_side=groups["shift_side"].first())
     counts = groups["y"].count()  # a seed whose answers all failed has no loss
@@ -80,7 +99,9 @@ def over_seeds(rows: pd.DataFrame, y: str = "mse", by: Sequence[str] = ()) -> pd
 
         t = stdtrit((counts - 1).clip(lower=1).to_numpy(float), 0.975)
     half, mean = t * groups["y"].sem(), points["y"]
-    if (rows["y"] < 0).any():
+    if y in SHARES:
+        ends = {"low": (mean - half).clip(lower=0), "high": (mean + half).clip(upper=1)}
+    elif (rows["y"] < 0).any():
         ends = {"low": mean - half, "high": mean + half}
     else:
         spread = np.exp(half / mean.where(mean > 0, 1.0))

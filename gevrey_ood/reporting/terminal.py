@@ -4,7 +4,9 @@ import pandas as pd
 
 from gevrey_ood.console import align
 from gevrey_ood.evaluation.columns import of_kind
+from gevrey_ood.reporting.loss import loss_label, with_loss
 from gevrey_ood.reporting.own_tables import own_columns
+from gevrey_ood.reporting.summary import last_step
 
 MOST_ROWS = 30
 
@@ -22,9 +24,10 @@ def shift_names(rows: pd.DataFrame) -> dict[str, str]:
 
 def results_table(results: pd.DataFrame, requested: str) -> str:
     """The model's loss at the first and last step under each shift; `requested` gets a star."""
-    model = results[results["predictor"] == "model"]
+    model = with_loss(results[results["predictor"] == "model"])
     model = model.sort_values("shift_value", na_position="first", kind="stable")
-    names, last = shift_names(model), int(model["step"].max())
+    names, ends = shift_names(model), last_step(model)
+    last = "" if ends.max() == 1 else "last step" if ends.nunique() > 1 else f"step {ends.max()}"
     present = {column for column in model if model[column].notna().any()}
     if model["failed_share"].max() == 0 and "decimals" not in present:
         present.remove("failed_share")
@@ -38,37 +41,42 @@ def results_table(results: pd.DataFrame, requested: str) -> str:
     return "\n".join([table, *_key(model, last, present)])
 
 
-def _cells(rows: pd.DataFrame, last: int, present: set[str]) -> dict[str, str]:
+def _cells(rows: pd.DataFrame, last: str, present: set[str]) -> dict[str, str]:
     """{heading: text} of one shift. What follows a NUL in a heading only tells it from another."""
-    losses = rows.set_index(["mode", "step"])
-    forced, free = losses["mse"]["teacher_forced"], losses.loc["autoregressive", last]
+    losses, end = rows.set_index(["mode", "step"]), rows["step"].max()
+    forced, free = losses["loss"]["teacher_forced"], losses.loc["autoregressive", end]
     cells = {"step 1": _number(forced[1])}
-    if last > 1:
-        cells |= {f"step {last} TF": _number(forced[last]), f"step {last} AR": _number(free["mse"])}
-    cells["± se"] = _number(free["mse_se"], 0)
+    if last:
+        cells |= {f"{last} TF": _number(forced[end]), f"{last} AR": _number(free["loss"])}
+    cells["± se"] = _number(free["loss_se"], 0)
+    for name in (name for name in ("accuracy", "exact_match")[: 1 + bool(last)] if name in present):
+        cells[name] = percent(free[name])
     if "nmse" in present:
         cells["nmse"] = _number(free["nmse"])
     if "failed_share" in present:
         cells["failed"] = percent(rows["failed_share"].max())
-    for column in (c for c in of_kind("loss") if c.label and c.name in present):
-        cells[column.label] = _number(free[column.name])
-        cells[f"± se\0{column.name}"] = _number(free[f"{column.name}_se"], 0)
+    if "loss_forecast" in present:
+        cells["forecast"] = _number(free["loss_forecast"])
+        cells["± se\0forecast"] = _number(free["loss_forecast_se"], 0)
     cells["W1"] = _bracket(free)
     cells |= {c.label: _number(free[c.name]) for c in of_kind("bound") if c.name in present}
     return cells | {"": _flags(rows)}
 
 
-def _key(model: pd.DataFrame, last: int, present: set[str]) -> list[str]:
+def _key(model: pd.DataFrame, last: str, present: set[str]) -> list[str]:
     """The lines under the table."""
-    modes = "TF: teacher-forced, AR: autoregressive, " if last > 1 else ""
-    lines = [f"Mean squared error. {modes}nmse: over the target's variance, *: requested."]
-    if last > 1:
-        lines.append(f"Columns with no step are for step {last} AR.")
+    modes = "TF: teacher-forced, AR: autoregressive, " if last else ""
+    nmse = "nmse: over the target's variance, " if "nmse" in present else ""
+    lines = [f"{loss_label(model).capitalize()}. {modes}{nmse}*: requested."]
+    if last:
+        lines.append(f"Columns with no step are for {last} AR.")
     if "w1_upper" in present:
         lines.append("W1: a lower and an upper estimate of the distance.")
     if bounds := ", ".join(str(c.label) for c in of_kind("bound") if c.name in present):
         lines.append(f"Bounds on the loss: {bounds}.")
-    if "failed_share" in present:
+    if {"failed_share", "accuracy"} <= present:
+        lines.append("failed: the share of prompts with no symbol for an answer. Those are wrong.")
+    elif "failed_share" in present:
         lines.append(
             "failed: the share of prompts with no number for an answer, at the worst step. "
             "Losses are over the others, or inf where a network overflowed."
@@ -76,11 +84,11 @@ def _key(model: pd.DataFrame, last: int, present: set[str]) -> list[str]:
     if "mse_floor" in present:
         decimals, floor = model["decimals"].max(), model["mse_floor"].min()
         lines.append(f"Rounding (decimals={decimals}) sets a floor of {floor:.1e} on the loss.")
-        if model["failed_share"].max() > 0:
-            lines.append(
-                "raw_answers.csv shows failed answers. One that ends in … ran out of "
-                "model.max_new_tokens."
-            )
+    if "decimals" in present and model["failed_share"].max() > 0:
+        lines.append(
+            "raw_answers.csv shows failed answers. One that ends in … ran out of "
+            "model.max_new_tokens."
+        )
     notes = model.dropna(subset="shift_note").drop_duplicates("shift_id")
     return lines + [f"{row.shift_id}: {row.shift_note}." for row in notes.itertuples()]
 

@@ -13,10 +13,10 @@ from gevrey_ood.runs.files import read_json
 
 log = logging.getLogger(__name__)
 VALUES = {
-    "results": ["mse", "w1_upper", "bound_repaired"],
+    "results": ["mse", "accuracy", "w1_upper", "bound_repaired"],
     "smoothness": ["verdict", "order"],
-    "trajectory": ["mse"],
-    "by_demo": ["mse"],
+    "trajectory": ["mse", "accuracy"],
+    "by_demo": ["mse", "accuracy"],
 }
 FILES = "report.html", "table.tex", "claims.csv", "manifest.json"
 

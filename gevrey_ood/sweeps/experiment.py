@@ -80,9 +80,8 @@ class Sweep:
     @property
     def tables(self) -> list[str]:
         own = (measurement.name for plan in self.plans for measurement in plan.measurements)
-        return list(
-            dict.fromkeys(["results", "smoothness", "by_demo", "trajectory", "moved", *own])
-        )
+        ours = "results", "smoothness", "by_demo", "trajectory", "moved", "metrics"
+        return list(dict.fromkeys([*ours, *own]))
 
 
 def plan_sweep(composer: Composer, overrides: Sequence[str]) -> Sweep:
@@ -111,7 +110,7 @@ def _check_columns(figure: FigureSpec, swept: list[str]) -> None:
     keys = [*swept, *(column.name for column in columns), "shift_id"]
     for key, allowed in (
         ("x", [*keys, "curvature", "order", "series"]),
-        ("y", numbers),
+        ("y", ["loss", *numbers]),
         ("panels", keys),
         ("lines", keys),
     ):

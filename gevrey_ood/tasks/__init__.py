@@ -1,6 +1,8 @@
 """Chains, shifts and reference predictors, in NumPy."""
 
+from gevrey_ood.tasks.any_shifts import Corrupt, Drift, Length
 from gevrey_ood.tasks.base import AdaptiveShift, Array, LatentShift, NextStep, NoShift, Shift, Task
+from gevrey_ood.tasks.compose import Compose, UnseenPairs
 from gevrey_ood.tasks.cot import ChainOfThought
 from gevrey_ood.tasks.cot_shifts import Permute, Scale
 from gevrey_ood.tasks.file import FileTask
@@ -16,7 +18,9 @@ from gevrey_ood.tasks.linear_shifts import (
     Subspace,
     WeightScale,
 )
+from gevrey_ood.tasks.markov import Concentration, Markov
 from gevrey_ood.tasks.mean_square import MeanSquare, Range
+from gevrey_ood.tasks.recall import Recall
 from gevrey_ood.tasks.task_checks import check_task
 from gevrey_ood.tasks.worst import Worst
 
@@ -24,13 +28,19 @@ __all__ = [
     "AdaptiveShift",
     "Array",
     "ChainOfThought",
+    "Compose",
+    "Concentration",
+    "Corrupt",
+    "Drift",
     "FileShift",
     "FileTask",
     "InputScale",
     "LabelNoise",
     "LatentShift",
     "LatentSpace",
+    "Length",
     "Linear",
+    "Markov",
     "MeanSquare",
     "NewTasks",
     "NextStep",
@@ -38,11 +48,13 @@ __all__ = [
     "Orthant",
     "Permute",
     "Range",
+    "Recall",
     "Scale",
     "Shift",
     "Skew",
     "Subspace",
     "Task",
+    "UnseenPairs",
     "WeightScale",
     "Worst",
     "check_task",

@@ -1,13 +1,13 @@
 """What a task and a shift are.
 
-A *chain* is a row of D + H real numbers: a prompt of length D, then H steps to predict. Arrays of
-chains have shape (n, D + H) and are float64.
+A *chain* is a row of D + H numbers or symbols: a prompt of length D, then H steps to predict.
+Arrays of chains have shape (n, D + H) and are float64.
 """
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
@@ -16,6 +16,7 @@ from numpy.random import Generator
 from pydantic import Field, PrivateAttr
 
 from gevrey_ood.errors import UserError
+from gevrey_ood.models import Numbers, Space
 from gevrey_ood.runs.sources import is_ours
 from gevrey_ood.settings import Settings
 from gevrey_ood.tasks.examples import Examples
@@ -26,7 +27,7 @@ from gevrey_ood.theory.arrays import Array, Indices
 NextStep = Callable[[Array], Array]
 """A predictor: prompts followed by h - 1 steps, (n, D + h - 1), to step h, (n,)."""
 
-MAX_STEPS = 32
+MAX_STEPS = 256
 MAX_LENGTH = 4096
 MAX_GRID = 1000
 
@@ -62,6 +63,14 @@ class Task(Settings, ABC):
     @abstractmethod
     def sample(self, rng: Generator, n: int) -> Array:
         """n fresh chains with their true steps, drawn from `rng` alone."""
+
+    def space(self) -> Space:
+        """What its chains hold: `Numbers()`, or `Symbols(count)`."""
+        return Numbers()
+
+    def metrics(self, answers: Array, chains: Array) -> dict[str, Array]:
+        """Scores of its own, each (n,), for the autoregressive `answers` (n, H) to the `chains`."""
+        return {}
 
     def training_sample(self, rng: Generator, n: int, clean: bool = False) -> Array:
         """n chains to train on. `clean` gives the same prompts without any noise in the steps."""
@@ -101,6 +110,23 @@ class Task(Settings, ABC):
         """
         return None
 
+    def positions(self) -> Indices:
+        """For `model.positions=coupled`: a number from 0 for each token that the model reads."""
+        layout = self.token_layout()
+        return np.arange(sum(self.shape) - 1 if layout is None else len(layout))
+
+    def at_length(self, factor: float) -> "Task":
+        """The task with chains that are `factor` times as long, for `shift=length`."""
+        raise UserError(f"shift=length: task={self.name} has one length, as it has no `at_length`")
+
+    def training_lengths(self) -> Sequence["Task"]:
+        """The task at each length that training mixes. Every batch has one, drawn uniformly."""
+        return [self]
+
+    def changed(self, **settings: Any) -> Self:
+        """A checked copy with other settings."""
+        return self.parse(self.model_dump() | settings, "task")
+
     def as_trained(self) -> "Task":
         """The task that training sees, if its chains are only the beginning of this one's."""
         return self
@@ -108,6 +134,10 @@ class Task(Settings, ABC):
     def demos(self) -> Indices | None:
         """Row d holds the H positions of the steps that follow d demonstrations, if any."""
         return None
+
+    def stand_ins(self, prompts: Array) -> Indices:
+        """For each prompt, (n, D), the demonstration that the forecast holds out."""
+        return np.zeros(len(prompts), np.intp)
 
     def noisy_demos(self) -> bool:
         """Whether demonstrations carry noise that the query's steps do not."""
@@ -119,7 +149,8 @@ class Task(Settings, ABC):
         It cannot if a user's shift moves the query and no demonstration, or the other way round.
         A file may do either.
         """
-        if self.noisy_demos() or (shift.rows(self) is not None and not isinstance(shift, NoShift)):
+        is_a_file = shift.rows(self) is not None and not isinstance(shift, NoShift)
+        if self.noisy_demos() or shift.sets_query_apart or is_a_file:
             return True
         demos = self.demos()
         if demos is None or len(demos) < 2 or is_ours(type(shift)):
@@ -149,13 +180,16 @@ class Task(Settings, ABC):
         """Predictors to score beside the model. Extend this; do not replace it."""
 
         @cache
-        def means() -> Array:
+        def best() -> Callable[[int], Any]:
             n = 2**22 // sum(self.shape)
-            return self.training_sample(generator(0, Stream.SCALES), n).mean(axis=0)
+            return self.space().constant(self.training_sample(generator(0, Stream.SCALES), n))
 
-        examples = Examples.find(self.demos(), self.shape)
-        copying = {"nearest_demo": examples.copy_nearest} if examples else {}
-        return {"constant": lambda seen: np.full(len(seen), means()[seen.shape[1]])} | copying
+        found: dict[str, NextStep] = {
+            "constant": lambda seen: np.repeat([best()(seen.shape[1])], len(seen), axis=0)
+        }
+        if examples := Examples.find(self.demos(), self.shape):
+            found["nearest_demo"] = partial(examples.copy_nearest, self.space().differences)
+        return found
 
     def lipschitz(self, shift: "Shift") -> list[float] | str:
         """Each step's proven Lipschitz constant on both supports, or why there is none."""
@@ -213,6 +247,10 @@ class Shift(Settings, ABC):
     key: ClassVar[str | None] = None
     """The field that says how far the shift goes; `grid` lists further values of it."""
     fits: ClassVar[type[Task]] = Task
+    sets_query_apart: ClassVar[bool] = False
+    """Whether it treats the demonstrations and the query differently."""
+    why_no_forecast: ClassVar[str | None] = None
+    why_no_distance: ClassVar[str | None] = None
 
     grid: list[float] = Field(default=[], max_length=MAX_GRID)
     paper: PaperCurve | None = None
@@ -224,6 +262,14 @@ class Shift(Settings, ABC):
         Row i is paired with row i of `task.sample` under the same generator. Any such pairing gives
         a valid distance; drawing the same numbers in the same order keeps it low.
         """
+
+    def applied(self, task: Task) -> tuple[Task, "Shift"]:
+        """The task and the shift that are measured. A shift to another length changes both."""
+        return task, self
+
+    def references(self, task: Any) -> dict[str, NextStep]:
+        """Those that replace the task's of the same name, since they know of this shift."""
+        return {}
 
     def rows(self, task: Any) -> Array | None:
         """All the chains of a shift that is a finite data set; otherwise None."""

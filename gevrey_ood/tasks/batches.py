@@ -1,13 +1,14 @@
 """Training batches as a function of (seed, index), and evaluation chains in bounded chunks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from gevrey_ood.tasks.base import Array, Shift, Task
+from gevrey_ood.tasks.base import Array, Indices, Shift, Task
 from gevrey_ood.tasks.streams import Stream, generator
 
 BLOCK_NUMBERS = 2**18
@@ -24,12 +25,24 @@ class Batches:
     seed: int
     batch_size: int
 
+    @cached_property
+    def lengths(self) -> Sequence[Task]:
+        return self.task.training_lengths()
+
+    def task_of(self, batch: int) -> Task:
+        """The task at the length of this batch."""
+        if len(self.lengths) == 1:
+            return self.lengths[0]
+        rng = generator(self.seed, Stream.LENGTH, batch)
+        return self.lengths[int(rng.integers(len(self.lengths)))]
+
     def blocks(self, start: int, stop: int, clean: bool = False) -> Iterator[Array]:
         """The global batches start..stop - 1, as arrays (batches, batch size, D + H)."""
         size = max(1, BLOCK_NUMBERS // (self.batch_size * sum(self.task.shape)))
+        size = size if len(self.lengths) == 1 else 1
         for index in range(start // size, -(-stop // size)):
             rng = generator(self.seed, Stream.TRAIN, index)
-            chains = self.task.training_sample(rng, size * self.batch_size, clean)
+            chains = self.task_of(index).training_sample(rng, size * self.batch_size, clean)
             block = chains.reshape(size, self.batch_size, -1)
             yield block[max(start - index * size, 0) : stop - index * size]
 
@@ -87,9 +100,17 @@ def _chunk_size(task: Task) -> int:
 
 def far_centre(task: Task) -> Array | None:
     """(D + H,): the mean where float32 would blur the data, and else 0. None if that is nowhere."""
+    if task.space().why_not_smooth:
+        return None
     mean, spread = training_scales(task, 256)
     far = (np.abs(mean) > FAR * spread) & (spread != 1)  # 1 stands for a constant
     return np.where(far, mean, 0.0) if far.any() else None
+
+
+def places_like(task: Task, other: Task) -> Indices:
+    """For each position of `other`, one of `task` in the same unit, or else the last."""
+    first = {unit: place for place, unit in reversed(list(enumerate(task.units())))}
+    return np.array([first.get(unit, sum(task.shape) - 1) for unit in other.units()])
 
 
 def has_untrained_steps(task: Task) -> bool:

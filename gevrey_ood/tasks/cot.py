@@ -23,7 +23,7 @@ class ChainOfThought(CotChains):
 
     @property
     def invertible(self) -> bool:
-        return self.activation == "tanh" or self.slope > 0
+        return self.shape[1] == self.n_steps and (self.activation == "tanh" or self.slope > 0)
 
     def estimate(self, seen: Array) -> Array:
         """θ (n, H + 1), as the mean over demonstrations of σ⁻¹(z_h) - z_{h-1}."""
@@ -58,6 +58,8 @@ class ChainOfThought(CotChains):
 
     def lipschitz(self, shift: Shift) -> list[float] | str:
         """L_h² = 1 + (1 + c² + (h - 1)(c - 1)²)/n with c = 1/slope; docs/forecast.md derives it."""
+        if self.shape[1] < self.n_steps:
+            return "with no scratchpad the prompt may not determine the target"
         if self.step_noise:
             return "with step noise the prompt does not determine the target"
         if self.activation == "tanh" or self.slope == 0:
@@ -72,5 +74,6 @@ class ChainOfThought(CotChains):
         return Scale(beta=1.55)
 
     def notes(self) -> list[str]:
-        no_solver = "task.slope=0 cannot be inverted, so there is no solver or memoriser"
+        cause = "task.slope=0" if self.scratchpad else "a chain with no scratchpad"
+        no_solver = f"{cause} cannot be inverted, so there is no solver or memoriser"
         return super().notes() + ([] if self.invertible else [no_solver])

@@ -24,7 +24,8 @@ class CotChains(Demonstrated):
     """Examples z_0 = σ(ζ + θ_0), z_h = σ(z_{h-1} + θ_h) that share one latent θ.
 
     The prompt is `n_demos` whole examples and the z_0 of one more; the steps are its z_1..z_H.
-    With θ = (-2, 1, 2) and ζ = 0.2, an example is (-0.9, 0.1, 2.1).
+    With θ = (-2, 1, 2) and ζ = 0.2, an example is (-0.9, 0.1, 2.1), or with no
+    `scratchpad` (-0.9, 2.1).
     """
 
     name = "cot"
@@ -37,6 +38,7 @@ class CotChains(Demonstrated):
     activation: Literal["leaky_relu", "tanh"] = default("task/cot", "task.activation")
     slope: float = default("task/cot", "task.slope", ge=0, le=1)
     supervise: Literal["all", "query"] = default("task/cot", "task.supervise")
+    scratchpad: bool = default("task/cot", "task.scratchpad")
     alpha: Alpha = default("train", "alpha")
     split_seed: Seed = default("train", "seed")
 
@@ -64,7 +66,15 @@ class CotChains(Demonstrated):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.n_demos * (self.n_steps + 1) + 1, self.n_steps
+        steps = self.n_steps if self.scratchpad else 1
+        return self.n_demos * (steps + 1) + 1, steps
+
+    def shown(self, examples: Array) -> Array:
+        """Of z_0..z_H on the last axis, those that a chain holds."""
+        return examples if self.scratchpad else examples[..., [0, -1]]
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"scratchpad": None if self.scratchpad else False}
 
     @cached_property
     def split(self) -> tuple[Array, Array]:
@@ -92,7 +102,7 @@ class CotChains(Demonstrated):
         z = noise + latents[:, None, :]
         for h in range(z.shape[2]):
             z[:, :, h] = self.sigma(z[:, :, h] + (z[:, :, h - 1] if h else 0))
-        return z.reshape(len(z), -1)
+        return self.shown(z).reshape(len(z), -1)
 
     def sample(self, rng: Generator, n: int) -> Array:
         return self.training_sample(rng, n, clean=True)

@@ -22,6 +22,9 @@ class _CotShift(LatentShift):
     def render(self, task: CotChains, latents: Array, noise: Array) -> Array:
         return task.render(latents, noise)
 
+    def paper_curve(self, task: CotChains, step: int) -> dict[str, float] | None:
+        return super().paper_curve(task, step) if task.scratchpad else None
+
 
 class Scale(_CotShift):
     """Each training latent θ becomes beta·θ."""

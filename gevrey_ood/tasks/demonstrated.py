@@ -34,6 +34,10 @@ class Demonstrated(Task):
             return self
         return self.model_copy(update={"n_demos": self.train_demos, "train_demos": None})
 
+    def at_length(self, factor: float) -> Self:
+        count, trained = round(factor * self.n_demos), self.train_demos or self.n_demos
+        return self.changed(n_demos=count, train_demos=trained if trained < count else None)
+
     def demo_counts(self) -> list[int]:
         return sorted({*super().demo_counts(), self.train_demos or 0})
 

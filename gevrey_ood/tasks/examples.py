@@ -1,5 +1,6 @@
 """Where the examples lie in a chain whose demonstrations are laid out as its query is."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -35,11 +36,11 @@ class Examples(NamedTuple):
         end = self.start + count * self.size
         return seen[:, self.start : end].reshape(len(seen), count, self.size), seen[:, end:]
 
-    def copy_nearest(self, seen: Array) -> Array:
+    def copy_nearest(self, differences: Callable[[Array, Array], Array], seen: Array) -> Array:
         """The next step of the demonstration whose input is nearest the query's; 0 with none."""
         demos, query = self.split(seen)
         if not demos.size:
             return np.zeros(len(seen))
-        apart = demos[:, :, : self.inputs] - query[:, None, : self.inputs]
+        apart = differences(demos[:, :, : self.inputs], query[:, None, : self.inputs])
         nearest = np.einsum("nkd,nkd->nk", apart, apart).argmin(axis=1)
         return demos[np.arange(len(seen)), nearest, query.shape[1]]

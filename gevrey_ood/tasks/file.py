@@ -10,6 +10,8 @@ from pydantic import Field
 
 from gevrey_ood.datafiles.columns import Hints, Table
 from gevrey_ood.errors import UserError
+from gevrey_ood.models import Numbers, Space, Symbols
+from gevrey_ood.models.symbols import MAX_SYMBOLS
 from gevrey_ood.presets import default
 from gevrey_ood.runs.files import atomic, read_json, write_json
 from gevrey_ood.tasks.base import MAX_STEPS, Array, Indices, NextStep, Task
@@ -28,6 +30,7 @@ class FileTask(Source, Task):
     name = "file"
 
     n_steps: int = Field(ge=1, le=MAX_STEPS)
+    symbols: int | None = Field(default=None, ge=2, le=MAX_SYMBOLS)
     test_share: float = default("task/file", "test_share", gt=0, le=0.5)
     validation_share: float = default("task/file", "validation_share", gt=0, le=0.4)
     split_seed: Seed = default("train", "seed")
@@ -52,7 +55,11 @@ class FileTask(Source, Task):
         if self.n_steps >= width or table.n_steps not in (0, self.n_steps):
             found = f"outputs of {table.n_steps}" if table.n_steps else f"rows of {width}"
             raise UserError(f"task.n_steps={self.n_steps}: {self.path} has {found} numbers")
+        self.space().check(table.rows, f"{self.path}, with task.symbols={self.symbols}")
         return table
+
+    def space(self) -> Space:
+        return Symbols(self.symbols) if self.symbols else Numbers()
 
     @cached_property
     def content(self) -> str:
@@ -98,7 +105,9 @@ class FileTask(Source, Task):
         return self.table.rows[self.parts["train"]]
 
     def references(self) -> dict[str, NextStep]:
-        return super().references() | fitted_references(self.training_rows())
+        return super().references() | (
+            {} if self.symbols else fitted_references(self.training_rows())
+        )
 
     def units(self) -> Indices:
         return np.arange(sum(self.shape))

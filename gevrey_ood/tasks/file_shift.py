@@ -94,6 +94,7 @@ class FileShift(Source, Shift):
                 f", or {length} for prompts alone"
                 + ("; shift.columns chooses among them" if ours and width > length + steps else "")
             )
+        task.space().check(self._numbers(task), f"shift.path={self.path}")
         if self.lipschitz is not None and len(self.lipschitz) not in (1, steps):
             raise UserError(f"shift.lipschitz={self.lipschitz}: give 1 or {steps} numbers")
 
@@ -131,7 +132,7 @@ class FileShift(Source, Shift):
             )
         latents = np.split(examples, np.cumsum(counts)[:-1])
         whole = [own[: len(own) // each * each] for own in latents]
-        return np.concatenate(whole).reshape(-1, sum(task.shape))
+        return task.shown(np.concatenate(whole)).reshape(-1, sum(task.shape))
 
     def names(self, task: Task) -> tuple[str, ...]:
         """Those of the columns of `rows`, as far as a file gives any."""

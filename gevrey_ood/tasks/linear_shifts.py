@@ -5,7 +5,7 @@ Each changes what the task itself has drawn, so a shifted chain is coupled with 
 
 import math
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -18,8 +18,6 @@ from gevrey_ood.tasks.linear_chains import Draw, LinearChains
 
 class LinearShift(Shift):
     fits = LinearChains
-    sets_query_apart: ClassVar[bool] = False
-    """Whether it treats the demonstrations and the query differently."""
 
     @abstractmethod
     def change(self, task: LinearChains, draw: Draw, rng: Generator) -> Draw:

@@ -24,6 +24,8 @@ class Stream(IntEnum):
     CURVATURE = 13
     SHOTS = 14
     MEASUREMENT = 15
+    LENGTH = 16
+    OFFSETS = 17
 
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:

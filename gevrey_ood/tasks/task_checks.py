@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
 
 from gevrey_ood.errors import UserError
+from gevrey_ood.models import Space
 from gevrey_ood.settings import Settings
 from gevrey_ood.tasks.base import (
     MAX_LENGTH,
@@ -34,12 +36,16 @@ def check_task(
         _check_field_names(item, base)
     _check_layout(task)
     _draw(task, f"{task.name}.training_sample", lambda rng: task.training_sample(rng, n), n)
+    _check_lengths(task)
     source = _draw(task, f"{task.name}.sample", lambda rng: task.sample(rng, n), n)
     for name, predictor in task.references().items() if references else ():
         _check_reference(task, name, predictor, source)
     for shift in shifts:
         shift.check(task)
-        if not isinstance(shift, NoShift | AdaptiveShift) and shift.rows(task) is None:
+        if (other := shift.applied(task)[0]) is not task:
+            _check_layout(other)
+            _draw(other, f"{shift.id}: {task.name}.sample", partial(other.sample, n=n), n)
+        elif not isinstance(shift, NoShift | AdaptiveShift) and shift.rows(task) is None:
             _check_shift(task, shift, source)
 
 
@@ -73,14 +79,39 @@ def _check_layout(task: Task) -> None:
         len(labels) and labels.min() >= 1 and labels.max() < length + steps,
         f"{task.name}.labels must be positions from 1 to {length + steps - 1}",
     )
+    _require(
+        isinstance(task.space(), Space), f"{task.name}.space must be Numbers() or Symbols(count)"
+    )
     _check_tokens(task)
+    numbers, count = np.asarray(task.positions()), len(Task.positions(task))
+    _require(
+        numbers.shape == (count,) and numbers.dtype.kind == "i" and numbers.min() >= 0,
+        f"{task.name}.positions must give {count} whole numbers from 0, one for each token",
+    )
     _require(len(task.units()) == length + steps, f"{task.name}.units needs one entry a position")
+
+
+def _check_lengths(task: Task) -> None:
+    """A network standardises by position, and lays out its tokens once."""
+    for each in (each for each in task.training_lengths() if each is not task):
+        _check_layout(each)
+        _draw(each, f"{task.name}.training_sample", partial(each.training_sample, n=16), 16)
+        units, tokens, layout = each.units(), each.token_layout(), task.token_layout()
+        alike = task.space().why_not_smooth or np.array_equal(units, task.units()[: len(units)])
+        if layout is not None:
+            alike = alike and tokens is not None and np.array_equal(tokens, layout[: len(tokens)])
+        _require(
+            alike and len(units) <= sum(task.shape) and each.space() == task.space(),
+            f"{task.name}.training_lengths: each must be no longer than the task, with its space, "
+            "and with `units` and tokens that are the beginning of the task's",
+        )
 
 
 def _check_tokens(task: Task) -> None:
     if (layout := task.token_layout()) is None:
         return
     name, total = f"{task.name}.token_layout", sum(task.shape)
+    _require(not task.space().classes, f"{name} is for numbers; symbols are read one a token")
     _require(
         isinstance(layout, np.ndarray)
         and layout.ndim == 2
@@ -114,6 +145,7 @@ def _draw(task: Task, name: str, sample: Callable[[Generator], Array], n: int) -
         f"{name} must return a NumPy array of shape {shape}, not {np.shape(first)}",
     )
     _require(np.isfinite(first).all(), f"{name} returned a value that is not finite")
+    task.space().check(first, name)
     _require(np.array_equal(first, again), f"{name} must draw from the generator that it is given")
     _require(not np.array_equal(first, other), f"{name} returns the same chains for every seed")
     return first
@@ -121,7 +153,10 @@ def _draw(task: Task, name: str, sample: Callable[[Generator], Array], n: int) -
 
 def _check_reference(task: Task, name: str, predictor: NextStep, chains: Array) -> None:
     for end in range(task.shape[0], sum(task.shape)):
-        out = np.asarray(predictor(chains[:, :end].copy()))
+        function = (
+            task.space().predictor(predictor, task.shape) if task.space().classes else predictor
+        )
+        out = np.asarray(function(chains[:, :end].copy()))
         _require(
             out.shape == (len(chains),) and np.isfinite(out).all(),
             f"reference predictor {name} must return {len(chains)} finite numbers, one a chain",

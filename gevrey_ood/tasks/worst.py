@@ -173,6 +173,8 @@ class Worst(AdaptiveShift):
 
 
 def _space(task: Task) -> LatentSpace:
+    if reason := task.space().why_not_smooth:
+        raise UserError(f"shift=worst cannot search task={task.name}: {reason}")
     if (space := task.latent_space()) is None:
         raise UserError(
             f"shift=worst cannot search task={task.name}: it has no `latent_space`, so nothing "

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field, field_validator
 
+from gevrey_ood.models import Numbers
 from gevrey_ood.presets import default
 from gevrey_ood.settings import Settings
 from gevrey_ood.tasks import Array, Task
@@ -67,6 +68,9 @@ class Prompts:
         self.wording, self.examples = wording, task and Examples.find(task.demos(), shape)
         self.inputs = self.examples.inputs if self.examples else shape[0]
         self.reader = Reader(wording.template, wording.pattern, self.inputs, shape[1], continues)
+        self.space = task.space() if task else Numbers()
+        self.decimals = 0 if self.space.classes else wording.decimals
+        self.continues = continues
         self.opening = [wording.instruction] if wording.instruction else []
         if task and wording.shots and not self.examples:
             shots = task.training_sample(generator(0, Stream.SHOTS), wording.shots, clean=True)
@@ -90,7 +94,7 @@ class Prompts:
         ]
 
     def _numbers(self, values: Array) -> str:
-        return numbers.write(np.asarray(values).tolist(), self.wording.decimals)
+        return numbers.write(np.asarray(values).tolist(), self.decimals)
 
     def _query(self, row: Array) -> str:
         """With no space at its end: most tokenizers join a space to the word that follows."""

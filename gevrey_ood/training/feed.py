@@ -1,5 +1,6 @@
 """One rank's share of each global batch, with its objective's probes, on its device."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,6 +25,10 @@ class Batch(NamedTuple):
     """(m, 1 + k): where in `chains` each penalised row and its probes are."""
     weight: float = 0.0
     """Ranks over the global m. Times this, sums over a rank's rows average to the global mean."""
+    labels: Tensor | None = None
+    """Where lengths are mixed, the outputs that are trained at this one."""
+    positions: Tensor | None = None
+    """Coupled positions: the task's numbers, raised by an offset for each chain, (rows, tokens)."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ class Feed:
     rank: int
     world_size: int
     device: torch.device
+    positions: int | None = None
+    """How many the network has, if they are coupled."""
 
     @property
     def mine(self) -> slice:
@@ -44,13 +51,29 @@ class Feed:
         """A block of many batches moves to the device at once, since each move stalls a GPU."""
         for block in self.batches.blocks(start, NEVER):
             if self.objective.has_penalty:
-                yield from self._with_probes(block, start)
+                batches = self._with_probes(block, start)
             else:
-                yield from map(Batch, self._to_device(block[:, self.mine]))
+                batches = map(Batch, self._to_device(block[:, self.mine]))
+            yield from map(self._framed, batches, itertools.count(start))
             start += len(block)
 
+    def _framed(self, batch: Batch, index: int) -> Batch:
+        task = self.batches.task_of(index)
+        if task is not self.batches.task:
+            batch = batch._replace(labels=torch.tensor(task.labels() - 1, device=self.device))
+        if not self.positions:
+            return batch
+        numbers, rng = task.positions(), generator(self.batches.seed, Stream.OFFSETS, index)
+        offsets = rng.integers(self.positions - numbers.max(), size=(self.batches.batch_size, 1))
+        own = torch.tensor(numbers + offsets[self.mine], device=self.device)
+        if batch.penalised is not None:  # a probe has the positions of its row
+            rows = batch.penalised[:, 0].repeat_interleave(batch.penalised.shape[1] - 1)
+            own = torch.cat([own, own[rows]])
+        return batch._replace(positions=own)
+
     def _to_device(self, chains: Array) -> Tensor:
-        return torch.tensor(chains - self.centre, dtype=torch.float32, device=self.device)
+        centre = np.resize(self.centre, chains.shape[-1])  # a batch may be shorter
+        return torch.tensor(chains - centre, dtype=torch.float32, device=self.device)
 
     def _with_probes(self, block: Array, start: int) -> Iterator[Batch]:
         parts = (self._probe(batch, index) for index, batch in enumerate(block, start))

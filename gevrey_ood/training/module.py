@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from gevrey_ood.errors import UserError
-from gevrey_ood.models.scalar import mend_layout
+from gevrey_ood.models.scalar import ScalarTransformer, mend_layout
 from gevrey_ood.tasks import Array, Task
 from gevrey_ood.tasks.batches import Batches
 from gevrey_ood.tasks.streams import Stream, generator, torch_seed
 from gevrey_ood.training.feed import NEVER, Batch, Feed
 from gevrey_ood.training.history import with_mean
-from gevrey_ood.training.objectives import Objective
+from gevrey_ood.training.objectives import Objective, SquaredError
 from gevrey_ood.training.optimizer import make_optimizer, set_learning_rate
 from gevrey_ood.training.train_settings import OptimSpec, TrainerSpec
 
@@ -39,7 +39,7 @@ class TrainingState:
     loss_sum: float = 0.0
     penalty_sum: float = 0.0
     loss_count: int = 0
-    """The squared errors, the penalties, and how many of each, since the last row of `history`."""
+    """The losses, the penalties, and how many of each, since the last row of `history`."""
     history: list[dict[str, float]] = field(default_factory=list)
     should_stop: bool = False
     """A callback has asked to stop, and `min_steps` has not yet allowed it."""
@@ -66,6 +66,8 @@ class TeacherForcing(pl.LightningModule):
         super().__init__()
         self.model, self.task, self.optim, self.spec, self.seed = model, task, optim, spec, seed
         self.objective, self.state, self.centre = objective, TrainingState(), centre
+        self.space = task.space()
+        self.loss = self.space.loss if type(objective) is SquaredError else objective.loss
         # These two are not buffers, which a callback that averages weights would average too.
         self.labels, self.sums = torch.from_numpy(task.labels() - 1), torch.zeros(2)
         size = max(16, VALIDATION_TOKENS // sum(task.shape))
@@ -85,7 +87,9 @@ class TeacherForcing(pl.LightningModule):
     def train_dataloader(self) -> Iterator[Batch]:
         batches = Batches(self.task, self.seed, self.spec.batch_size)
         ranks = self.global_rank, self.trainer.world_size
-        feed = Feed(batches, self.objective, self.centre, *ranks, self.device)
+        coupled = isinstance(self.model, ScalarTransformer) and self.model.positions
+        positions = self.model.backbone.config.n_positions if coupled else None
+        feed = Feed(batches, self.objective, self.centre, *ranks, self.device, positions)
         return feed.starting_at(self.state.batches)
 
     def val_dataloader(self) -> Any:
@@ -114,20 +118,22 @@ class TeacherForcing(pl.LightningModule):
             torch.mps.manual_seed(seed)
 
     def losses(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The loss to minimise, and for the log its squared error and its penalty, (2,)."""
+        """The loss to minimise, and for the log the space's own loss and the penalty, (2,)."""
         chains, spread = batch.chains, self.model.spread[1 : batch.chains.shape[1]]
-        predictions, own_term = self.model(chains[:, :-1], bf16=self.spec.precision == "bf16")
-        labels = self.labels.to(chains.device)
-        errors = ((predictions - chains[:, 1:]) / spread).index_select(1, labels)
+        given = {} if batch.positions is None else {"position_ids": batch.positions}
+        bf16 = self.spec.precision == "bf16"
+        predictions, own_term = self.model(chains[:, :-1], bf16=bf16, **given)
+        labels = self.labels.to(chains.device) if batch.labels is None else batch.labels
+        errors = self.space.errors(predictions, chains[:, 1:], spread).index_select(1, labels)
         penalty = errors.new_zeros(())
         if batch.penalised is not None and len(batch.penalised):
             errors = errors[: len(errors) - batch.penalised[:, 1:].numel()]
             both = (predictions, chains[:, 1:])
             picked = ((x / spread).index_select(1, labels)[batch.penalised] for x in both)
             penalty = batch.weight * self.objective.penalty(*picked).sum()
-        parts = torch.stack([errors.detach().square().mean(), penalty.detach()])
+        parts = torch.stack([self.space.loss(errors.detach()).mean(), penalty.detach()])
         strength = self.objective.strength(self.state.train_step / self.spec.max_steps)
-        return self.objective.loss(errors).mean() + strength * penalty + own_term, parts
+        return self.loss(errors).mean() + strength * penalty + own_term, parts
 
     def training_step(self, batch: Batch) -> dict[str, Tensor]:
         loss, parts = self.losses(batch)
@@ -162,13 +168,14 @@ class TeacherForcing(pl.LightningModule):
         mend_layout(self.model)
 
     def validation_step(self, batch: Tensor) -> None:
-        """Log each step's teacher-forced squared error on the query, in the task's units."""
-        errors = (self.model(batch[:, :-1])[0] - batch[:, 1:])[:, -self.task.shape[1] :]
+        """Log each step's teacher-forced loss on the query, in the task's units."""
+        errors = self.space.errors(self.model(batch[:, :-1])[0], batch[:, 1:])
         if self.trainer.sanity_checking:
             return
         state = self.state
         means = [total / state.loss_count for total in self.sums.tolist()]
-        row = _row(state.train_step, self.objective, means, errors.square().mean(0).tolist())
+        by_step = self.space.loss(errors[:, -self.task.shape[1] :]).mean(0).tolist()
+        row = _row(self.task, state.train_step, self.objective, means, by_step)
         self.require_finite(all(map(math.isfinite, row.values())))
         self.sums.zero_()
         state.loss_count = 0
@@ -181,18 +188,18 @@ class TeacherForcing(pl.LightningModule):
             weaker = ", or a weaker penalty in `objective`" if self.objective.has_penalty else ""
             raise Diverged(
                 f"the loss is not finite by step {self.state.train_step}; "
-                f"try a lower optim.lr or optim.muon_lr{weaker}"
+                f"try a lower optim.lr or optim.muon_lr, a lower model.init_std{weaker}"
             )
 
 
 def metric_names(task: Task, objective: Objective) -> list[str]:
     """What `self.log` gets at each validation."""
-    return list(with_mean(_row(0, objective, [0.0, 0.0], [0.0] * task.shape[1])))
+    return list(with_mean(_row(task, 0, objective, [0.0, 0.0], [0.0] * task.shape[1])))
 
 
 def _row(
-    train_step: int, objective: Objective, means: list[float], by_step: list[float]
+    task: Task, train_step: int, objective: Objective, means: list[float], by_step: list[float]
 ) -> dict[str, float]:
     penalty = {"train_penalty": means[1]} if objective.has_penalty else {}
-    errors = {f"val_mse_step{h}": error for h, error in enumerate(by_step, 1)}
+    errors = {f"val_{task.space().metric}_step{h}": error for h, error in enumerate(by_step, 1)}
     return {"step": train_step, "train_loss": means[0]} | penalty | errors

@@ -34,7 +34,7 @@ class Finished(NamedTuple):
 
     evaluation: RunEvaluation
     loss: float
-    """The last `val_mse`, which is in distribution. NaN for a model that was not trained."""
+    """The last validation loss, which is in distribution. NaN for a model that was not trained."""
     errors: list[str]
 
     def summary(self) -> str:
@@ -92,7 +92,8 @@ def _evaluate(evaluation: RunEvaluation, device: str, tracker: Tracker, trained:
         logged = (name for name in evaluation.tables() if name != "samples")
         tracker.results({name: evaluation.rows(name) for name in logged})
         tracker.figures(sorted(run.path.glob("*.png")))
-    return Finished(evaluation, history[-1]["val_mse"] if history else math.nan, errors)
+    metric = f"val_{evaluation.task.space().metric}"
+    return Finished(evaluation, history[-1][metric] if history else math.nan, errors)
 
 
 def _has_idle_core(plan: Plan, invocation: Invocation) -> bool:

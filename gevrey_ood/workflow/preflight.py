@@ -40,6 +40,9 @@ def check(jobs: Sequence[Job]) -> None:
     for job in {(job.plan.variant, *(s.id for s in job.shifts)): job for job in jobs}.values():
         task = job.plan.task  # the tests check our own references, which are slow to set up
         check_task(task, job.shifts, references=not is_ours(type(task)))
+        job.plan.model.check_reads(task)
+        for shift in job.shifts:
+            job.plan.model.check_length(task, shift.applied(task)[0])
     for plan in (job.plan for job in jobs):
         if cause := fault(plan):
             raise UserError(cause)
@@ -73,7 +76,9 @@ def _additions(plan: Plan) -> str:
     """A name for what the plan adds to Lightning's training, and for the metrics that it logs."""
     parts = plan.callbacks, plan.trainer.options, plan.optim.optimizer, plan.logger.model_dump()
     own = plan.config.values["objective"], _has_own_objective(plan) and plan.variant
-    return repr([*parts, *own, plan.task.shape[1], plan.trainer.max_steps, plan.trains])
+    return repr(
+        [*parts, *own, plan.task.shape[1], plan.task.space(), plan.trainer.max_steps, plan.trains]
+    )
 
 
 def _has_own_objective(plan: Plan) -> bool:
@@ -135,5 +140,5 @@ def _idle_callbacks(plan: Plan) -> list[str]:
     return [
         f"callbacks.{name} has no effect on a run that is trained already; use retrain=true"
         for name, given in plan.callbacks.items()
-        if is_harmless(given) and given not in before
+        if is_harmless(given) and plan.config.values["callbacks"][name] not in before
     ]

@@ -70,5 +70,5 @@ def history(run: Run) -> list[dict[str, float]]:
     try:
         table = tables.read_csv(run.history, dtype=float).astype({"step": int})
         return [with_mean(row) for row in table.to_dict("records")]
-    except (ValueError, KeyError) as error:
+    except (ValueError, KeyError, StopIteration) as error:
         raise Damaged(f"{run.history} is damaged ({one_line(error, 120)}); move it away") from None

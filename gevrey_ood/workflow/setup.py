@@ -3,7 +3,7 @@
 import torch
 
 from gevrey_ood.config.plan import Plan
-from gevrey_ood.models import Decoder, TrainableModel
+from gevrey_ood.models import TrainableModel
 from gevrey_ood.models.network_checks import check_network
 from gevrey_ood.models.turns import TORCH_TURN
 from gevrey_ood.tasks import Array
@@ -35,11 +35,8 @@ def new_module(plan: Plan) -> TeacherForcing:
     centre = 0.0 if plan.centre is None else plan.centre
     with TORCH_TURN, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        if (layout := plan.task.token_layout()) is None:
-            network = plan.model.create(mean - centre, spread)
-        else:
-            network = plan.model.create_for_tokens(mean - centre, spread, layout)
-        if type(plan.model) is not Decoder:
+        network = plan.model.create_for(plan.task, mean - centre, spread)
+        if plan.has_users_network:
             check_network(network, some_chains(plan))
     task = plan.task.as_trained()
     seen = 0.0 if plan.centre is None else plan.centre[: sum(task.shape)]

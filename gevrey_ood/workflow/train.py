@@ -12,7 +12,7 @@ import torch
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation import tables
-from gevrey_ood.models import Decoder, TrainableModel
+from gevrey_ood.models import TrainableModel
 from gevrey_ood.models.network_checks import check_network, check_stored
 from gevrey_ood.reporting.tracking import Tracker
 from gevrey_ood.runs.snapshots import Snapshots
@@ -227,7 +227,7 @@ class Training:
         plan, network = self.plan, self.module.model
         assert isinstance(plan.model, TrainableModel)
         files = _save(plan.model, network, plan.run.path)
-        if type(plan.model) is not Decoder:
+        if plan.has_users_network:
             check_network(network, chains := some_chains(plan))  # zero weights had hidden a leak
             loaded = plan.model.load(plan.run.path, plan.task.shape, "cpu")
             check_stored(network, loaded, chains, plan.task.shape[1])

@@ -1,0 +1,3 @@
+_target_: gevrey_ood.tasks.Length
+factor: 2
+grid: []
