@@ -43,6 +43,8 @@ eval:
   samples: 0
   distance: true
   distance_pairs: 8192
+  hull: true
+  hull_prompts: 256
   bounds: true
   bound_pairs: 512
   smoothness: true

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gevrey_ood.api import (
+        activations,
+        edited,
         evaluate,
         forecast,
         load_run,
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from gevrey_ood.measurements.base import Measurement
     from gevrey_ood.models import Numbers, Symbols
     from gevrey_ood.tasks import Shift, Task, check_task
-    from gevrey_ood.theory import bracket_distance, gevrey_order, gevrey_order_along
+    from gevrey_ood.theory import bracket_distance, gevrey_order, gevrey_order_along, hull_distance
     from gevrey_ood.training.objectives import Objective
 
 __all__ = [
@@ -27,12 +29,15 @@ __all__ = [
     "Shift",
     "Symbols",
     "Task",
+    "activations",
     "bracket_distance",
     "check_task",
+    "edited",
     "evaluate",
     "forecast",
     "gevrey_order",
     "gevrey_order_along",
+    "hull_distance",
     "load_run",
     "make_shift",
     "make_task",

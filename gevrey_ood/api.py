@@ -4,7 +4,7 @@ import copy
 import logging
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -28,7 +28,7 @@ from gevrey_ood.measurements.built_in import built_in
 from gevrey_ood.measurements.evaluation import Evaluation
 from gevrey_ood.measurements.own import check_measurements
 from gevrey_ood.models import Model, Predictor
-from gevrey_ood.models.naming import origin_of_function
+from gevrey_ood.models.naming import derived_origin, origin_of_function
 from gevrey_ood.reporting import run_figures, style
 from gevrey_ood.reporting.advice import overflowed
 from gevrey_ood.reporting.report_settings import Look
@@ -42,7 +42,7 @@ from gevrey_ood.tasks import NextStep, NoShift, Shift, Task, check_task
 from gevrey_ood.text.answers import Answers, Complete
 from gevrey_ood.text.predictor import TextPredictor
 from gevrey_ood.text.prompts import Prompts, Wording
-from gevrey_ood.theory.arrays import finite
+from gevrey_ood.theory.arrays import Array, finite
 from gevrey_ood.workflow import snapshots
 from gevrey_ood.workflow.edits import edits
 from gevrey_ood.workflow.job import Invocation, Job
@@ -196,6 +196,39 @@ def forecast(
     return forecasting.forecast(_fitting(predictor, task), task, known, level)
 
 
+def activations(predictor: Predictor, chains: Any) -> dict[str, Array]:
+    """What the network computes on `chains`, or on their beginnings, by name.
+
+    "embedding", and for block 1 "block1.attention", "block1.mlp" and the residual stream "block1",
+    are (n, tokens, width). "block1.pattern" is (n, heads, tokens, tokens), and "block1.heads"
+    (n, tokens, heads, size). A whole chain's last number is not read.
+    """
+    from gevrey_ood.models.inside import Inside
+
+    inside = Inside(predictor)
+    if lacking := inside.lacking():
+        warnings.warn(lacking, stacklevel=2)
+    return inside.record(chains, inside.names)
+
+
+def edited(predictor: Predictor, edits: Mapping[str, Callable[[Any], Any]]) -> Predictor:
+    """A copy in which each function replaces the activation of that name, as a torch tensor.
+
+    A function gets all the tokens so far, of all the prompts of a call if memory allows.
+    """
+    from gevrey_ood.models.inside import Inside
+
+    if not (isinstance(edits, Mapping) and all(map(callable, edits.values()))):
+        raise UserError(
+            'edits must be a dict of functions, such as {"block1.mlp": lambda x: 0 * x}'
+        )
+    changed = Inside(predictor).edited(edits)
+    changed.origin = derived_origin(
+        predictor, "edited", {k: origin_of_function(f) for k, f in edits.items()}
+    )
+    return changed
+
+
 def text_predictor(
     complete: Complete,
     task: Task,
@@ -265,7 +298,7 @@ def _require_rows_by_demo(model: Predictor, task: Task) -> None:
 def plot(
     results: pd.DataFrame,
     path: str | Path | None = None,
-    against: Literal["shift", "distance"] = "shift",
+    against: Literal["shift", "distance", "hull"] = "shift",
     **look: Any,
 ) -> "Figure":
     """Loss and bounds by step, from `evaluate` or a `results.csv`.
@@ -283,11 +316,13 @@ def plot(
     kinds = list(under_shift(results)["shift_type"].unique())
     if against == "distance":
         figure = run_figures.distance_figure(results, size)
+    elif against == "hull" and under_shift(results)["hull_distance"].notna().any():
+        figure = run_figures.hull_figure(results, size)
     elif against == "shift" and len(kinds) == 1:
         figure = run_figures.shift_figure(results, kinds[0], None, size)
     else:
         raise UserError(
-            f"against={against} with the shifts {kinds}: allowed: one shift, or distance"
+            f"against={against} with the shifts {kinds}: allowed: one shift, distance, hull"
         )
     return _saved(figure, path)
 

@@ -18,6 +18,7 @@ SMALL = [
     "model.width=8", "model.layers=1", "trainer.max_steps=12", "trainer.log_every=4",
     "trainer.batch_size=4", "eval.n=32", "eval.distance_pairs=64", "eval.bound_pairs=16",
     "eval.segments=1", "eval.max_degree=32", "eval.figures=false", "logger=none",
+    "eval.hull_prompts=8",
 ]  # fmt: skip
 TINY = [*SMALL, "task.n_demos=2"]
 

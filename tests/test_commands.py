@@ -136,7 +136,7 @@ def test_each_part_of_the_theory_can_be_switched_off(cli, switch, columns):
         ("shift.beta=2", "did you mean beta"),
         ("+task.typo=1", "task.typo"),
         ("+typo=1", "typo"),
-        ("task=cott", "allowed: cot, file, linear, mean_square"),
+        ("task=cott", "cot, file, linear, markov, mean_square"),
         ("task=file", "task.path is required"),
         ("eval=3", "eval"),
         ("~optim.lr", "optim.lr"),

@@ -12,7 +12,8 @@ import gevrey_ood as go
 from gevrey_ood.evaluation.code import content
 from gevrey_ood.reporting.claims import judge
 from gevrey_ood.reporting.curve_figure import curve_points
-from gevrey_ood.reporting.report_settings import ClaimSpec, FigureSpec
+from gevrey_ood.reporting.loss_figure import loss_figure
+from gevrey_ood.reporting.report_settings import ClaimSpec, FigureSpec, Look
 from gevrey_ood.reporting.summary import absent_values, over_seeds, select
 from tests.helpers import SMALL, TINY, all_runs, plan_of, table, write
 
@@ -62,9 +63,10 @@ def test_each_run_shows_its_own_last_step_and_keeps_its_look():
     points = curve_points(rows, FigureSpec(name="a", y="nmse"))
     assert points.groupby("series")["step"].agg(set).to_dict() == {"n=1": {1}, "n=2": {2}}
     assert points["panel"].nunique() == 1
+    assert [panel.get_title() for panel in go.plot(rows).axes] == ["last step"]
     first, second = (
         {line.get_label(): (line.get_color(), line.get_marker()) for line in panel.lines}
-        for panel in go.plot(rows).axes
+        for panel in loss_figure(rows, FigureSpec(name="a", steps=[1, 2]), Look()).axes
     )
     assert (
         first["n=2, autoregressive"]

@@ -77,6 +77,8 @@ TABLES: dict[str, list[Column]] = {
         *_OF_SYMBOLS,
         *_with_errors("loss", "cross_entropy_forecast"),
         *_with_errors("ratio", "accuracy_forecast"),
+        *_with_errors("distance", "hull_distance"),
+        Column("hull_floor", "distance"),
     ],
     "by_demo": [
         *_ORIGIN,
@@ -104,6 +106,7 @@ TABLES: dict[str, list[Column]] = {
         *_names("latent", "query"),
         *map(Column, ("target", "prediction", "prediction_teacher_forced", "squared_error")),
         *_MADE_WITH,
+        Column("hull_distance"),
     ],
     "smoothness": [
         *_ORIGIN,

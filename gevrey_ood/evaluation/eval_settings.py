@@ -20,6 +20,8 @@ class EvalSpec(Settings):
     samples: int = Field(ge=0, le=100_000)
     distance: bool
     distance_pairs: int = Field(ge=16, le=2**17)
+    hull: bool
+    hull_prompts: int = Field(ge=4, le=2**17)
     bounds: bool
     bound_pairs: int = Field(ge=2, le=2**17)
     smoothness: bool

@@ -9,7 +9,7 @@ from gevrey_ood.evaluation.columns import KEYS
 from gevrey_ood.runs import index
 from gevrey_ood.runs.parts import Columns, Part, Parts, Row, as_columns
 
-WITHIN = "predictor", "mode", "step", "demos"
+WITHIN = "predictor", "mode", "step", "demos", "prompt"
 """Within an entry, these say which rows of two parts are one row."""
 
 

@@ -23,7 +23,7 @@ class Request(NamedTuple):
 
 
 class Figure(NamedTuple):
-    """`function` is in `reporting.run_figures`, which is slow to import. It reads `arguments`."""
+    """`function` is in `reporting.run_figures` or `cause_figures`, which are slow to import."""
 
     name: str
     function: str
@@ -86,6 +86,11 @@ class Measurement(Settings, ABC):
     def snapshot(self) -> int | None:
         """The training step whose weights it is of. None stands for the last."""
         return None
+
+    @property
+    def fails_alone(self) -> bool:
+        """Whether the others' results are of use without its own."""
+        return not self.shared_tables
 
     @property
     def tables(self) -> Sequence[str]:

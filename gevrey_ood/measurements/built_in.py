@@ -8,6 +8,7 @@ from gevrey_ood.measurements.bounds import Bounds
 from gevrey_ood.measurements.description import Description
 from gevrey_ood.measurements.distance import Distance
 from gevrey_ood.measurements.forecast import Forecast, ReferenceForecast
+from gevrey_ood.measurements.hull import Hull, HullOfSamples
 from gevrey_ood.measurements.losses import Losses, References
 from gevrey_ood.measurements.metrics import Metrics
 from gevrey_ood.measurements.moved import Moved
@@ -26,9 +27,13 @@ def built_in(spec: EvalSpec, seed: int) -> Iterator[Measurement]:
     yield from (Description(), Metrics(n=spec.n))
     if distance := Distance(pairs=spec.distance_pairs) if spec.distance else None:
         yield from (distance, Moved())
+    if spec.hull:
+        yield Hull(n=spec.hull_prompts)
     if spec.bounds:
         yield Bounds(pairs=spec.bound_pairs, losses=losses, distance=distance)
     if spec.smoothness:
         yield Smoothness(segments=spec.segments, max_degree=spec.max_degree, n=spec.n)
     if spec.samples:
         yield Samples(count=spec.samples, n=max(spec.n, spec.samples))
+    if spec.samples and spec.hull:
+        yield HullOfSamples(count=spec.samples, n=max(spec.n, spec.samples), seed=seed)

@@ -15,7 +15,6 @@ from gevrey_ood.measurements.own import checked_table
 from gevrey_ood.models import Predictor
 from gevrey_ood.runs import index
 from gevrey_ood.runs.parts import Part, Parts, Row
-from gevrey_ood.runs.sources import is_ours
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks import AdaptiveShift, NoShift, Shift, Task
 from gevrey_ood.tasks.batches import TrainedOn, places_like
@@ -92,7 +91,7 @@ class Evaluation:
         return {key: self.requests[key] for key, part in parts.items() if not part or part.outdated}
 
     def measure(self, requests: dict[str, Request]) -> list[str]:
-        """Returns an error for each measurement of the user's that failed. The others go on."""
+        """Returns an error for each measurement that failed alone. The others go on."""
         for _, shift in requests.values():  # a budget that cannot be spent fails before the rest
             self._bound(shift).strata(self.task)
         of_model = [r for r in requests.values() if r.measurement.needs_model]
@@ -104,7 +103,7 @@ class Evaluation:
                     if (name := request.measurement.name) not in errors:
                         self._store(key, request)
                 except Exception as error:  # anyone's code
-                    if is_ours(type(request.measurement)) or isinstance(error, CallFailed):
+                    if not request.measurement.fails_alone or isinstance(error, CallFailed):
                         raise
                     cause = str(error)
                     if not isinstance(error, UserError):

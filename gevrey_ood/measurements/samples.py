@@ -31,7 +31,7 @@ class Samples(Measurement):
 
     def measure(self, predictor: Predictor, task: Task, shift: Shift, rng: Generator) -> Any:
         (count, n), (length, steps) = self.identity(task, shift), task.shape
-        chains, latents = _first(task, shift, predictor.seed, count, n)
+        chains, latents = first_chains(task, shift, predictor.seed, count, n)
         if shift.has_steps(task):
             forced, free = predictor.both_modes(chains)
         else:
@@ -53,7 +53,7 @@ class Samples(Measurement):
         return {"samples": table | {name: v.ravel() for name, v in of_steps.items()} | {"n": n}}
 
 
-def _first(
+def first_chains(
     task: Task, shift: Shift, seed: int, count: int, n: int
 ) -> tuple[Array, list[str | None]]:
     """The first `count` of the n chains of `fresh_chains`, and their latents."""

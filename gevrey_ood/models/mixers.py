@@ -64,8 +64,12 @@ class Convolution(nn.Module):
 class Attention(nn.Module):
     """Softmax attention; or linear, whose pattern is q·k/√size over the number of tokens seen."""
 
+    pattern: nn.Module | None
+    """If set, the pattern, (n, heads, queries, keys), is made in full and passed through it."""
+
     def __init__(self, config: SimpleNamespace) -> None:
         super().__init__()
+        self.pattern = None
         self.config, width = config, config.n_embd
         self.c_attn, self.c_proj = Linear(width, 3 * width), Linear(width, width)
 
@@ -81,6 +85,11 @@ class Attention(nn.Module):
 
     def _softmax(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         count, total, mask = query.shape[2], key.shape[2], None
+        if self.pattern:
+            scores = query @ key.mT * query.shape[3] ** -0.5
+            scores = scores + (_alibi(query, key) if self.config.positions == "alibi" else 0)
+            later = _how_far_back(query, key) < 0
+            return self.pattern(scores.masked_fill(later, -torch.inf).softmax(3)) @ value
         if self.config.positions == "alibi":
             mask = _alibi(query, key)
         elif 1 < count < total:
@@ -94,7 +103,8 @@ class Attention(nn.Module):
     def _linear(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         back = _how_far_back(query, key)
         scores = (query @ key.mT).masked_fill(back < 0, 0) * query.shape[3] ** -0.5
-        return scores / (back[:, :1] + 1) @ value
+        pattern = scores / (back[:, :1] + 1)
+        return (self.pattern(pattern) if self.pattern else pattern) @ value
 
 
 def _how_far_back(query: Tensor, key: Tensor) -> Tensor:

@@ -19,6 +19,13 @@ def origin_of_function(function: Any) -> dict[str, str]:
     return {"model": name, "variant": digest([name, _describe(function, function, 4)])}
 
 
+def derived_origin(predictor: Any, how: str, settings: Any) -> dict[str, Any]:
+    """That of a predictor made from another, whose rows must not pass for the other's."""
+    origin = getattr(predictor, "origin", None) or origin_of_function(predictor)
+    variant = digest([origin["variant"], how, settings])
+    return origin | {"model": f"{origin['model']}+{how}", "variant": variant}
+
+
 def _describe(item: Any, owner: Any, depth: int) -> Any:
     """By value if it is plain. What may change or cannot be read counts as its `owner`'s own."""
     if isinstance(

@@ -25,12 +25,15 @@ TOKENS = {"cpu": 4096}
 ACCELERATOR_TOKENS = 65_536
 ATTENTION_PAIRS = 2**23
 """Attention's memory grows with tokens times length, so long chains go in fewer at once."""
+WHOLE_PAIRS = 2**24
 
 
 class ScalarPredictor(Predictor):
     """Call it with prompts followed by h - 1 steps, (n, D + h - 1), to get step h, (n,)."""
 
     can_overflow = True
+    in_whole_passes = False
+    """If so it has no cache, and reads a call's prompts at once as far as memory allows."""
 
     def __init__(self, model: ScalarTransformer, shape: tuple[int, int]) -> None:
         super().__init__(shape)
@@ -95,6 +98,7 @@ class ScalarPredictor(Predictor):
         tokens = torch.from_numpy(rows).to(self.model.mean).contiguous()  # some backbones need it
         kind, width = tokens.device.type, rows.shape[1]
         usual = TOKENS.get(kind, min(ACCELERATOR_TOKENS, ATTENTION_PAIRS // width))
+        usual = WHOLE_PAIRS // width if self.in_whole_passes else usual
         size = max(1, (self.tokens_a_pass or usual) // width)
         # Another backbone may keep state between calls, and a user's limit is on all in memory.
         shares_cores = (
@@ -142,7 +146,7 @@ class ScalarPredictor(Predictor):
     def _cache_works(self) -> bool:
         """Whether this backbone's key-value cache gives what a plain pass gives."""
         length, steps = self.shape
-        if steps == 1:
+        if steps == 1 or self.in_whole_passes:
             return False
         tokens = self._some_tokens()[None]
         try:

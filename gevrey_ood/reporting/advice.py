@@ -24,14 +24,13 @@ def advice(results: pd.DataFrame) -> list[str]:
 
 def overflowed(results: pd.DataFrame) -> list[str]:
     rows = select(with_loss(results), {"predictor": "model"})
-    rows = rows[np.isinf(rows["loss"]) & (rows["failed_share"] > 0)]
+    if (rows := rows[np.isinf(rows["loss"]) & (rows.get("failed_share", 0) > 0)]).empty:
+        return []
     shares = rows.groupby("shift_id", sort=False)["failed_share"].max()
     where = ", ".join(
         f"{shift} on {percent(share)} of the prompts" for shift, share in shares.items()
     )
-    return (
-        [f"Warning: the model overflows under {where}, so its loss there is inf."] if where else []
-    )
+    return [f"Warning: the model overflows under {where}, so its loss there is inf."]
 
 
 def unlearnt(results: pd.DataFrame) -> list[str]:

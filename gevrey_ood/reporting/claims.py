@@ -1,4 +1,4 @@
-"""Verdicts on claims, from three general rules. docs/sweeps.md states the tests."""
+"""Verdicts on claims, from four general rules. docs/sweeps.md states the tests."""
 
 import logging
 import math
@@ -98,7 +98,8 @@ def _judge(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[str, str, int]:
     """The verdict on the rows that can be tested, its evidence, and how many rows cannot."""
     if "predictor" in rows and "predictor" not in claim.where | claim.left.where:
         rows = rows[rows["predictor"] == "model"]
-    cells, rises, lacking = (_trends if claim.rule == "increasing" else _differences)(claim, rows)
+    test = {"increasing": _trends, "follows": _correlations}.get(claim.rule, _differences)
+    cells, rises, lacking = test(claim, rows)
     if not cells:
         return "inconclusive", "No rows to test.", lacking
     # One cell is enough to fail a claim, so failing is corrected for their number. Holding needs
@@ -214,6 +215,34 @@ def _trends(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[list[Cell], list[Cell
     return lines, neighbours, lacking
 
 
+def _correlations(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[list[Cell], list[Cell], int]:
+    """The right side less the left's rank correlation with `along`, over a cell's shifted rows.
+
+    A column on the right stands for the left's correlation with it. The error is the jackknife's,
+    which leaves out one model at a time.
+    """
+    left, right, cells = claim.left.column, claim.right, []
+    assert right
+    by = [column for column in claim.by if column != "shift_id"]
+    columns = [column for column in (left, claim.along, right.column) if column]
+    if missing := [column for column in (*by, *columns) if column not in rows]:
+        raise UserError(f"there is no column {missing[0]}")
+    rows = under_shift(select(rows, claim.left.where))
+    whole = rows.dropna(subset=columns)
+
+    def sides(part: pd.DataFrame) -> Any:
+        found = part[columns].astype(float).rank().corr().to_numpy()[0]
+        return np.array([found[1], claim.times * (found[2] if right.column else right.value)])
+
+    for _, part in whole.groupby(by or np.zeros(len(whole)), dropna=False):
+        ours, theirs = sides(part)
+        without = [np.diff(sides(part[part["run"] != run])) for run in part["run"].unique()]
+        se = float(np.std(without)) * math.sqrt(len(without) - 1)
+        name = f"{_name(by, part.iloc[0])} (rank correlation {ours:.2f} against {theirs:.2f})"
+        cells.append(Cell(name.strip(), theirs - ours, theirs - ours, se, se, len(without) - 1))
+    return cells, [], len(rows) - len(whole)
+
+
 def _contrast(name: str, wide: pd.DataFrame, weights: Any) -> Cell:
     value, se = wide["value"] @ weights, np.sqrt(wide["value_se"] ** 2 @ weights**2)
     return _over_seeds(
@@ -234,6 +263,9 @@ def _evidence(claim: ClaimSpec, cells: list[Cell], passed: list[Cell], failed: l
     worst = max(
         failed or undecided or cells, key=lambda c: abs(c.mean) if claim.rule == "equal" else c.mean
     )
+    counts = f"{len(passed)} of {len(cells)} {unit} pass; contradictions: {len(failed)}."
+    if claim.rule == "follows":
+        return f"{counts} Least favourable: {worst.name}. Models: {worst.df + 1:g}."
     if claim.rule == "increasing":
         what = "the loss" if claim.left.column in ("loss", "mse") else claim.left.column
         size = f"{what} changes by a factor of {math.exp(-worst.mean):.3g} a grid point"
@@ -250,7 +282,4 @@ def _evidence(claim: ClaimSpec, cells: list[Cell], passed: list[Cell], failed: l
         times = "" if claim.times == 1 else f"{claim.times:g} × "
         size = f"{end} minus {times}{claim.right.column or claim.right.value} is {gap:.3g}"
     seeds = "" if claim.each else f" Seeds: {min(cell.df for cell in cells) + 1:g}."
-    return (
-        f"{len(passed)} of {len(cells)} {unit} pass; contradictions: {len(failed)}. "
-        f"Least favourable: {worst.name or 'the only one'} ({size}).{seeds}"
-    )
+    return f"{counts} Least favourable: {worst.name or 'the only one'} ({size}).{seeds}"

@@ -17,16 +17,20 @@ def with_loss(rows: pd.DataFrame) -> pd.DataFrame:
 
     On symbols that is the cross-entropy, unless one of a task's models gives no probabilities.
     """
-    if "loss_name" in rows or not {"mse", "n", "predictor", "task"} <= set(rows):
+    if "mse" not in rows or "loss" in rows.select_dtypes("number"):  # a measurement's own stays
         return rows
 
     def has(metric: str) -> pd.Series:
         return rows.reindex(columns=[metric, f"{metric}_forecast"]).notna().any(axis=1)
 
     def in_task(found: pd.Series) -> pd.Series:
-        return found.groupby(rows["task"].to_numpy(str)).transform("any").astype(bool)
+        return (
+            found.groupby(rows.reindex(columns=["task"])["task"].to_numpy(str))
+            .transform("any")
+            .astype(bool)
+        )
 
-    without = has("accuracy") & ~has("cross_entropy") & (rows["predictor"] == "model")
+    without = has("accuracy") & ~has("cross_entropy") & (rows.get("predictor") == "model")
     names = np.select([in_task(without), in_task(has("accuracy"))], [*NAMES][:0:-1], "mse")
     added = {}
     for end in ("", "_se", "_forecast", "_forecast_se"):

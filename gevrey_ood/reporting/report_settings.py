@@ -57,6 +57,7 @@ LABELS = {
     "demos": "demonstrations",
     "train_step": "training step",
     "w1_upper": "Wasserstein-1 distance",
+    "hull_distance": "distance to the hull",
 }
 
 
@@ -101,6 +102,16 @@ class FigureSpec(Settings):
     def of_models(self) -> bool:
         """Whether it has a mark for each run."""
         return self.x in ("curvature", "order", "series") and self.table == "results"
+
+    @property
+    def beside_w1(self) -> bool:
+        """Whether it is the loss against the hull, which the loss against W1 stands beside."""
+        return (self.table, self.x, self.y, self.panels) == (
+            "results",
+            "hull_distance",
+            "loss",
+            None,
+        )
 
     @property
     def with_bounds(self) -> bool:
@@ -151,7 +162,7 @@ class ClaimSpec(Settings):
     """A rule applied to rows. docs/sweeps.md states each rule's test."""
 
     claim: str
-    rule: Literal["equal", "increasing", "below"]
+    rule: Literal["equal", "increasing", "below", "follows"]
     table: str = "results"
     where: Where = {}
     left: Quantity = Quantity(column="loss")
@@ -168,7 +179,7 @@ class ClaimSpec(Settings):
     @model_validator(mode="after")
     def _has_sides(self) -> Self:
         if (self.right is None) != (self.rule == "increasing") or self.left.column is None:
-            raise ValueError("`left` needs a column; `right` goes with equal and below alone")
+            raise ValueError("`left` needs a column; `right` goes with all but increasing")
         if self.right is None and self.times != 1:
             raise ValueError("`times` multiplies `right`, so it goes with equal and below alone")
         return self

@@ -6,6 +6,7 @@ import pandas as pd
 
 from gevrey_ood.errors import UserError
 from gevrey_ood.reporting import lines, style
+from gevrey_ood.reporting.cause_figures import beside_w1, hull_points
 from gevrey_ood.reporting.curve_figure import curve_figure, curve_points
 from gevrey_ood.reporting.loss_figure import loss_figure
 from gevrey_ood.reporting.report_settings import FigureSpec, Look
@@ -24,6 +25,11 @@ def distance_figure(rows: pd.DataFrame, look: Look) -> style.Drawing:
     title = f"{rows['task'].iloc[0]}: loss against measured distance"
     spec = FigureSpec(name="distance", title=title, x="w1_upper", modes=["autoregressive"])
     return loss_figure(rows[rows["w1_upper"].notna()], spec, look)
+
+
+def hull_figure(rows: pd.DataFrame, look: Look) -> style.Drawing:
+    spec = FigureSpec(name="hull", title=f"{rows['task'].iloc[0]}: loss against two distances")
+    return beside_w1(hull_points(rows, spec), spec, look)
 
 
 def _by_step(rows: pd.DataFrame) -> str:

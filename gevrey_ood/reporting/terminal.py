@@ -59,6 +59,8 @@ def _cells(rows: pd.DataFrame, last: str, present: set[str]) -> dict[str, str]:
         cells["forecast"] = _number(free["loss_forecast"])
         cells["± se\0forecast"] = _number(free["loss_forecast_se"], 0)
     cells["W1"] = _bracket(free)
+    if "hull_distance" in present:
+        cells["hull"] = "" if pd.isna(free["hull_distance"]) else f"{free['hull_distance']:.3g}"
     cells |= {c.label: _number(free[c.name]) for c in of_kind("bound") if c.name in present}
     return cells | {"": _flags(rows)}
 
@@ -72,6 +74,8 @@ def _key(model: pd.DataFrame, last: str, present: set[str]) -> list[str]:
         lines.append(f"Columns with no step are for {last} AR.")
     if "w1_upper" in present:
         lines.append("W1: a lower and an upper estimate of the distance.")
+    if "hull_distance" in present:
+        lines.append("hull: how far the prompts lie outside the convex hull of training's.")
     if bounds := ", ".join(str(c.label) for c in of_kind("bound") if c.name in present):
         lines.append(f"Bounds on the loss: {bounds}.")
     if {"failed_share", "accuracy"} <= present:

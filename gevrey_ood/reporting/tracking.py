@@ -20,6 +20,8 @@ from gevrey_ood.targets import make
 
 log = logging.getLogger(__name__)
 Metrics = dict[str, float]
+MOST_CURVES = 512
+"""A measurement with more rows a shift is logged as a table alone."""
 
 
 class Tracker:
@@ -61,7 +63,8 @@ def _points(tables: Mapping[str, pd.DataFrame]) -> Iterator[tuple[pd.Series, Met
     own = defaultdict[Any, Metrics](dict)
     for table in tables.keys() - {*TABLES, "claims"}:
         for name, rows in means(tables[table]):
-            for row in rows.dropna(subset="y").to_dict("records"):
+            few = rows.dropna(subset="y") if rows["label"].nunique() <= MOST_CURVES else rows[:0]
+            for row in few.to_dict("records"):
                 path = "/".join(filter(None, [table, row["label"], name]))
                 own[tuple(map(row.get, keys))][path] = row["y"]
     for names, rows in points.groupby(keys, sort=False):

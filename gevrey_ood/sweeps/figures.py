@@ -10,6 +10,7 @@ import pandas as pd
 from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation.columns import TABLES
 from gevrey_ood.reporting import style
+from gevrey_ood.reporting.cause_figures import beside_w1, hull_points
 from gevrey_ood.reporting.curve_figure import curve_figure, curve_points
 from gevrey_ood.reporting.loss_figure import loss_figure
 from gevrey_ood.reporting.model_figure import model_figure, model_points
@@ -51,6 +52,8 @@ def _points(spec: FigureSpec, joined: Mapping[str, pd.DataFrame]) -> pd.DataFram
     rows = _named(joined[spec.table], spec)
     if spec.of_models:
         return model_points(rows, joined["smoothness"], spec)
+    if spec.beside_w1:
+        return hull_points(rows, spec)
     if spec.with_bounds:
         return over_seeds(select(under_shift(rows), spec.where))
     return curve_points(rows, spec)
@@ -84,11 +87,17 @@ def draw(
     """{PNG file: caption}."""
     drawn, look = {}, sweep.jobs[0].plan.figure
     for spec, points in figures:
-        note = "One mark for each run." if spec.of_models else _seed_note(points["seeds"])
+        note = (
+            "One mark for each run."
+            if spec.of_models or spec.beside_w1
+            else _seed_note(points["seeds"])
+        )
         warning = _missing_note(spec, states)
         titled = spec.model_copy(update={"title": f"{spec.title}\n{note}".strip()})
         if spec.with_bounds:
             figure = loss_figure(_named(results, spec), titled, look, warning)
+        elif spec.beside_w1:
+            figure = beside_w1(points, titled, look, warning)
         else:
             figure = (model_figure if spec.of_models else curve_figure)(
                 points, titled, look, warning

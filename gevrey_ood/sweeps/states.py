@@ -33,7 +33,7 @@ class State(NamedTuple):
         absent = {
             r.measurement.name for key, r in found.requests.items() if not found.parts.get(key)
         }
-        absent.discard("moved")  # older formats have none
+        absent -= {"moved", "hull", "hull_of_samples"}  # older formats have none
         if not plan.trainer.snapshots:
             absent.discard("trajectory")
         if absent - {own.name for own in plan.measurements} or snapshots.lacking(plan):

@@ -26,6 +26,7 @@ class Stream(IntEnum):
     MEASUREMENT = 15
     LENGTH = 16
     OFFSETS = 17
+    HULL = 18
 
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:

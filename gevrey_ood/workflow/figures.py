@@ -26,10 +26,12 @@ def draw(plan: Plan, figures: Iterable[Figure]) -> None:
     """Needs the run's lock. A stamp is void meanwhile, so a kill leaves none on a half figure."""
     run = plan.run
     for figure in figures:
-        from gevrey_ood.reporting import run_figures, style
+        from gevrey_ood.reporting import cause_figures, run_figures, style
 
         try:
-            drawing = getattr(run_figures, figure.function)(*figure.arguments, plan.figure)
+            drawing = (vars(cause_figures) | vars(run_figures))[figure.function](
+                *figure.arguments, plan.figure
+            )
         except UserError as error:  # a user's figure may ask for what these shifts do not give
             log.warning("the figure %s is not drawn: %s", figure.name, error)
             continue

@@ -1,0 +1,3 @@
+ablation:
+  _target_: gevrey_ood.measurements.ablation.Ablation
+  n: 512

@@ -1,0 +1,3 @@
+probes:
+  _target_: gevrey_ood.measurements.probes.Probes
+  n: 1024

@@ -1,0 +1,99 @@
+"""How far prompts lie outside the convex hull of the training prompts, in standardised units."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from gevrey_ood.evaluation.scoring import under
+from gevrey_ood.measurements.base import Figure, Measurement, Request, Rows
+from gevrey_ood.measurements.samples import Samples, first_chains
+from gevrey_ood.reporting.summary import under_shift
+from gevrey_ood.runs.parts import Part
+from gevrey_ood.tasks import Array, FileTask, NoShift, Shift, Task
+from gevrey_ood.tasks.batches import scales
+from gevrey_ood.tasks.streams import Stream, generator
+from gevrey_ood.theory import hull_distance
+from gevrey_ood.theory.arrays import mean_of
+
+CORNERS, CORNER_NUMBERS = 3072, 2**21
+"""The most training prompts that span the hull, and the most numbers in them."""
+OF_A_FILE = 16
+"""A file gives up to so many times as many prompts, since a few of its rows may be far out."""
+
+
+def distance_from(task: Task) -> Callable[[Array], Array]:
+    """From chains to their prompts' distances, (n,)."""
+    length, rng = task.shape[0], generator(0, Stream.HULL)
+    count, spread = min(CORNERS, CORNER_NUMBERS // length), scales(task)[1][:length]
+    if isinstance(task, FileTask):
+        corners = rng.permutation(task.training_rows())[: CORNER_NUMBERS // length]
+    else:
+        corners = task.training_sample(rng, count)
+    return lambda chains: hull_distance(chains[:, :length] / spread, corners[:, :length] / spread)
+
+
+def why_no_hull(task: Task, shift: Shift) -> str | None:
+    return task.space().why_not_smooth or shift.why_no_distance
+
+
+class Hull(Measurement):
+    """The rms over n prompts. The `floor` is the same with no shift."""
+
+    name = "hull"
+    shared_tables = ("results",)
+    needs_model = needs_seed = False
+
+    n: int
+
+    def skip(self, task: Task, shift: Shift) -> str | None:
+        return why_no_hull(task, shift)
+
+    def needs(self, shift: Shift) -> dict[str, Request]:
+        return {} if isinstance(shift, NoShift) else {"floor": Request(self, NoShift())}
+
+    def measure(
+        self, predictor: None, task: Task, shift: Shift, rng: Generator, floor: Part | None = None
+    ) -> Any:
+        distance, sample = distance_from(task), under(task, shift, 0, self.n)
+        if (rows := shift.rows(task)) is not None:
+            sample = [(1.0, [rng.permutation(rows)[: OF_A_FILE * self.n]])]
+        square = variance = 0.0
+        for share, chunks in sample:
+            squares = np.concatenate(list(map(distance, chunks))) ** 2
+            square += share * squares.mean()
+            variance += (share * mean_of(squares).se) ** 2 if len(squares) > 1 else math.nan
+        rms = math.sqrt(square)
+        lowest = floor.rows("common")[0]["hull_distance"] if floor else rms
+        row = {"hull_distance": rms, "hull_distance_se": rms and math.sqrt(variance) / (2 * rms)}
+        return {"common": [row | {"hull_floor": lowest}]}
+
+    def drawings(self, rows: Rows, shifts: Sequence[Shift]) -> Iterator[Figure]:
+        if len(under_shift(results := rows("results")).dropna(subset=["hull_distance", "mse"])):
+            yield Figure("loss_vs_hull", "hull_figure", (results,))
+
+
+class HullOfSamples(Samples):
+    """Adds each prompt's distance to `samples.csv`."""
+
+    name = "hull_of_samples"
+    needs_model = False
+
+    seed: int
+
+    def skip(self, task: Task, shift: Shift) -> str | None:
+        return why_no_hull(task, shift)
+
+    def remark(self, task: Task, shift: Shift) -> None:
+        """`Hull` has said it."""
+
+    def measure(self, predictor: Any, task: Task, shift: Shift, rng: Generator) -> Any:
+        chains, steps = (
+            first_chains(task, shift, self.seed, *self.identity(task, shift))[0],
+            task.shape[1],
+        )
+        prompt, step = np.indices((len(chains), steps)).reshape(2, -1)
+        distances = distance_from(task)(chains)[prompt]
+        return {"samples": {"prompt": prompt, "step": step + 1, "hull_distance": distances}}

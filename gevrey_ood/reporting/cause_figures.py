@@ -1,0 +1,85 @@
+"""Figures on why a model fails: its loss beside two distances, its probes and its attention."""
+
+import numpy as np
+import pandas as pd
+
+from gevrey_ood.reporting import lines, style
+from gevrey_ood.reporting.loss import loss_label, with_loss
+from gevrey_ood.reporting.report_settings import LABELS, FigureSpec, Look
+from gevrey_ood.reporting.summary import select, under_shift
+from gevrey_ood.reporting.terminal import shift_names
+
+MOST_TICKS = 7
+
+
+def hull_points(rows: pd.DataFrame, spec: FigureSpec) -> pd.DataFrame:
+    """Each run's last autoregressive loss under each shift."""
+    last = {"predictor": "model", "mode": "autoregressive", "step": "last"}
+    rows = select(under_shift(with_loss(rows)), last | spec.where)
+    return rows.dropna(subset=["loss", "hull_distance"])
+
+
+def beside_w1(rows: pd.DataFrame, spec: FigureSpec, look: Look, warning: str = "") -> style.Drawing:
+    """From `hull_points`: a panel for each distance, with its rank correlation."""
+    distances = [name for name in ("w1_upper", "hull_distance") if rows[name].notna().any()]
+    labels = style.Labels(spec.title, "", loss_label(rows), warning)
+    with style.panels(distances, labels, look) as (figure, axes):
+        for name, panel in axes.items():
+            ranks = rows[[name, "loss"]].dropna().rank()
+            shown = len(ranks) > 2 and ranks.nunique().min() > 1
+            title = f"rank correlation {ranks.corr().iloc[0, 1]:.2f}" if shown else ""
+            panel.set(title=title, xlabel=LABELS[name])
+            kinds = rows.groupby(rows["shift_side"].fillna(rows["shift_type"]), sort=False)
+            for (kind, own), (colour, marker) in zip(kinds, style.looks(), strict=False):
+                points = own.assign(x=own[name], y=own["loss"])
+                lines.draw_line(panel, points, "y", kind, ls="none", color=colour, marker=marker)
+        axes["hull_distance"].axvline(
+            rows["hull_floor"].mean(), color=style.GREY, ls=":", label="floor"
+        )
+    return figure
+
+
+def probes_figure(rows: pd.DataFrame, look: Look) -> style.Drawing:
+    """Each layer's two scores, with their controls and the model's own loss."""
+    columns = {"R² of the latent": "latent_r2", "loss of a new read-out": "readout_loss"}
+    headings = [heading for heading, column in columns.items() if rows[column].notna().any()]
+    layers = list(rows["activation"].unique())
+    rows = rows.assign(x=rows["activation"].map(layers.index), x_name=rows["activation"])
+    shifts = rows.groupby(rows["shift_id"].replace(shift_names(rows)), sort=False)
+    labels = style.Labels(f"{rows['task'].iloc[0]}: what each layer holds", "", "")
+    with style.panels(headings, labels, look, "linear", False) as (figure, axes):
+        for heading, panel in axes.items():
+            is_loss = (column := columns[heading]) == "readout_loss"
+            panel.set_yscale("log" if is_loss else "linear")
+            for (name, own), (colour, marker) in zip(shifts, style.looks(), strict=False):
+                lines.draw_line(panel, own, column, name, color=colour, marker=marker)
+                lines.draw_line(
+                    panel, own, f"{column}_shuffled", "shuffled targets", color=colour, ls=":"
+                )
+                if is_loss:
+                    lines.draw_line(panel, own, "model_loss", "the model", color=colour, ls="--")
+            lines.name_places(panel, layers)
+    return figure
+
+
+def attention_figure(rows: pd.DataFrame, look: Look) -> style.Drawing:
+    """A panel for each head and shift. Darker is more weight, on a scale of square roots."""
+    heading = rows["activation"] + ",\n" + rows["shift_id"].replace(shift_names(rows))
+    heads = pd.factorize(rows["activation"])[0]
+    names = list(heading.iloc[np.argsort(heads, kind="stable")].unique())
+    labels = style.Labels(f"{rows['task'].iloc[0]}: mean attention", "attended to", "attending")
+    with style.panels(names, labels, look, "linear", False) as (figure, axes):
+        for name, panel in axes.items():
+            own = rows[heading == name]
+            grid = own.pivot(index="query", columns="key", values="weight").to_numpy(float)
+            panel.imshow(
+                np.sign(grid) * np.abs(grid) ** 0.5, "RdBu", vmin=-1, vmax=1, aspect="auto"
+            )
+            places = own.drop_duplicates("query")["query_place"].to_numpy()
+            ticks = np.unique(np.linspace(0, len(places) - 1, MOST_TICKS).round().astype(int))
+            panel.set_xticks(ticks, places[ticks], rotation=90)
+            panel.set_yticks(ticks, places[ticks])
+            panel.grid(False)
+            last = own[own["query"] == own["query"].max()]
+            lines.record(panel, last.assign(x=last["key_place"]), "weight", "the last token")
+    return figure

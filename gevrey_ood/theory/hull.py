@@ -1,0 +1,64 @@
+"""The distance from points to the convex hull of others."""
+
+from typing import Any
+
+import numpy as np
+
+from gevrey_ood.theory.arrays import Array, Indices, finite, unit_of
+
+GAP = 1e-4
+"""The share by which a distance may exceed the true one."""
+INSIDE = 1e-9
+"""As a share of a point's largest difference from the centre or theirs, a distance that is 0."""
+ADDED, ROUNDS, PAIRS = 16, 1000, 2**21
+
+
+def hull_distance(x: Any, training: Any) -> Array:
+    """From each row of x, (n, D), to the convex hull of the rows of `training`, (m, D): (n,).
+
+    It solves exactly on a few training rows, and adds those that lie beyond the plane through the
+    nearest point so far. That plane, moved out to the furthest row, also bounds the distance from
+    below, and so says when to stop. Shape (n,) is read as (n, 1).
+    """
+    x, training = finite("x", x, (1, 2)), finite("training", training, (1, 2))
+    x, training = x.reshape(len(x), -1), training.reshape(len(training), -1)
+    if x.shape[1] != training.shape[1]:
+        raise ValueError(f"training has shape {training.shape}, which does not match x's {x.shape}")
+    x, training = x - (centre := training.mean(axis=0)), training - centre
+    unit, parts = unit_of(training), min(len(x), 1 + len(x) * len(training) // PAIRS)
+    each = (_distances(part / unit, training / unit) for part in np.array_split(x, parts))
+    return unit * np.concatenate(list(each))
+
+
+def _distances(x: Array, training: Array) -> Array:
+    count, towards = min(ADDED, len(training)), np.empty_like(x)
+    nothing = INSIDE * np.abs(x).max(axis=1).clip(min=1)
+    behind = (training**2).sum(axis=1) / 2 - x @ training.T  # at first, the nearest rows
+    kept, unsolved = [np.empty(0, np.intp)] * len(x), np.arange(len(x))
+    for _ in range(ROUNDS):
+        for i, added in zip(unsolved, behind.argpartition(count - 1)[:, :count], strict=True):
+            kept[i], towards[i] = _nearest(x[i], training, np.union1d(kept[i], added))
+        behind = towards[unsolved] @ training.T
+        upper = np.linalg.norm(towards[unsolved], axis=1)
+        lower_times_upper = behind.min(axis=1) - (towards * x)[unsolved].sum(axis=1)
+        wide = (upper > nothing[unsolved]) & (
+            lower_times_upper * (1 + GAP) < upper * (upper - nothing[unsolved])
+        )
+        if not len(unsolved := unsolved[wide]):
+            distances = np.linalg.norm(towards, axis=1)
+            return np.where(distances > nothing, distances, 0)
+        behind = behind[wide]
+    raise RuntimeError("the distance to the hull did not converge")
+
+
+def _nearest(point: Array, training: Array, rows: Indices) -> tuple[Indices, Array]:
+    """Those of the `rows` that make their hull's nearest point, and the way from `point` to it.
+
+    The u ≥ 0 that minimises ‖Σ uᵢ(tᵢ - point)‖² + (Σ uᵢ - 1)² is a multiple of its weights.
+    """
+    from scipy.optimize import nnls
+
+    ways = training[rows] - point
+    system = np.vstack([ways.T / unit_of(ways), np.ones(len(rows))])
+    u = nnls(system, np.arange(len(system)) == len(point), maxiter=100 * len(rows))[0]
+    return rows[u > 0], u @ ways / u.sum()
