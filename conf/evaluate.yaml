@@ -6,6 +6,7 @@ defaults:
   - trainer: null
   - logger: null
   - measure: null
+  - adapt: null
 
 run: null
 
@@ -13,4 +14,4 @@ hydra:
   help:
     header: |
       Evaluate a stored run, such as: run=runs/cot-1a2b3c4d beta=1.2
-      It takes shift, beta, k, trainer, logger, measure, and the shift., eval., logger. and measure. keys.
+      It takes shift, beta, k, trainer, logger, measure, adapt, and their keys, and the eval. keys.

@@ -13,6 +13,7 @@ defaults:
   - logger: wandb
   - callbacks: none
   - measure: none
+  - adapt: none
 
 alpha: 0.25
 beta: 1.5

@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gevrey_ood.adapters import Adapter
     from gevrey_ood.api import (
         activations,
+        adapt,
         edited,
         evaluate,
         forecast,
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from gevrey_ood.training.objectives import Objective
 
 __all__ = [
+    "Adapter",
     "Measurement",
     "Numbers",
     "Objective",
@@ -30,6 +33,7 @@ __all__ = [
     "Symbols",
     "Task",
     "activations",
+    "adapt",
     "bracket_distance",
     "check_task",
     "edited",
@@ -50,7 +54,15 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `gevrey_ood.theory` and `--help` pay for nothing else."""
     if name in __all__:
-        homes = "theory", "models", "tasks", "training.objectives", "measurements.base", "api"
+        homes = (
+            "theory",
+            "models",
+            "tasks",
+            "training.objectives",
+            "measurements.base",
+            "adapters",
+            "api",
+        )
         for module in (import_module(f"gevrey_ood.{home}") for home in homes):
             if hasattr(module, name):
                 return getattr(module, name)

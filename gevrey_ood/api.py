@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import numpy as np
 import pandas as pd
 
-from gevrey_ood.config.build import build
+from gevrey_ood.adapters import Adapter
+from gevrey_ood.config.build import build, build_adapters
 from gevrey_ood.config.compose import Composer
 from gevrey_ood.config.overrides import tidy
 from gevrey_ood.config.plan import Plan
@@ -23,6 +24,7 @@ from gevrey_ood.evaluation import tables
 from gevrey_ood.evaluation.columns import names
 from gevrey_ood.evaluation.eval_settings import EvalSpec
 from gevrey_ood.evaluation.views import view
+from gevrey_ood.measurements.adapted import check_adapters
 from gevrey_ood.measurements.base import Measurement
 from gevrey_ood.measurements.built_in import built_in
 from gevrey_ood.measurements.evaluation import Evaluation
@@ -39,6 +41,8 @@ from gevrey_ood.runs.run import Run
 from gevrey_ood.runs.sources import all_files
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks import NextStep, NoShift, Shift, Task, check_task
+from gevrey_ood.tasks.file_source import content_hash
+from gevrey_ood.tasks.streams import Stream, generator
 from gevrey_ood.text.answers import Answers, Complete
 from gevrey_ood.text.predictor import TextPredictor
 from gevrey_ood.text.prompts import Prompts, Wording
@@ -130,6 +134,7 @@ def evaluate(
     shifts: Shift | Sequence[Shift] = (),
     seed: int | None = None,
     table: Literal["results", "by_demo", "moved", "metrics"] | Measurement = "results",
+    adapt: str | Adapter | Sequence[str | Adapter] = (),
     **settings: Any,
 ) -> pd.DataFrame:
     """Rows as in `results.csv`: in distribution, and under each shift. Nothing is written.
@@ -137,6 +142,7 @@ def evaluate(
     `predictor` maps prompts followed by h - 1 steps, (n, D + h - 1), to step h, (n,). `settings`
     are the `eval.` keys, such as `n=512`. `seed` is a loaded run's own, or else 0. With
     `table="by_demo"`, the rows are those of `by_demo.csv`, and with a `Measurement` its own.
+    `adapt` adds the rows of these adapters.
     """
     shifts = [shifts] if isinstance(shifts, Shift) else list(shifts)
     check_task(task, shifts)
@@ -149,6 +155,10 @@ def evaluate(
         _warn_of_another_task(task, model.task)
     own = [table] if isinstance(table, Measurement) else []
     check_measurements(own)
+    adapters = [
+        _adapter(each, {}) for each in (adapt if isinstance(adapt, list | tuple) else [adapt])
+    ]
+    check_adapters(adapters, task, shifts)
     if table == "by_demo":
         _require_rows_by_demo(model, task)
     elif not own and table not in ("results", "moved", "metrics"):
@@ -166,7 +176,7 @@ def evaluate(
     model.origin = model.origin or origin_of_function(predictor)
     model.tokens_a_pass = spec.tokens_a_pass or model.tokens_a_pass
     name = table if isinstance(table, str) else table.name
-    wanted = [each for each in own or built_in(spec, model.seed) if name in each.tables]
+    wanted = [each for each in own or built_in(spec, model.seed, adapters) if name in each.tables]
     evaluation = Evaluation(lambda _: model, task, model.seed, spec, wanted, [NoShift(), *shifts])
     for remark in evaluation.remarks():
         log.info(remark)
@@ -194,6 +204,41 @@ def forecast(
         raise UserError(f"prompts must have shape (n, {length}), not {rows.shape}")
     task.space().check(known := finite("prompts", rows[:, :length], 2), "prompts")
     return forecasting.forecast(_fitting(predictor, task), task, known, level)
+
+
+def adapt(
+    predictor: NextStep, task: Task, adapter: str | Adapter, prompts: Any = None, **settings: Any
+) -> Predictor:
+    """The predictor with "residual", "rescale", "finetune" or an `Adapter`. It stays as it was.
+
+    "finetune" learns from `prompts`, (n, D). Of whole chains, it reads the steps only with
+    `labels=True`. `settings` are the `adapt.` keys.
+    """
+    chosen, model, (length, _) = _adapter(adapter, settings), _fitting(predictor, task), task.shape
+    chosen.check(task)
+    if (prompts is None) == bool(chosen.prompt_count):
+        raise UserError(f"adapt={chosen.name} takes {'' if prompts is None else 'no '}prompts=")
+    if prompts is not None:
+        width = sum(task.shape) if chosen.sees_labels else length
+        if np.shape(prompts)[1:] not in ((width,), (sum(task.shape),)):
+            raise UserError(f"prompts must have shape (n, {width}), not {np.shape(prompts)}")
+        task.space().check(
+            prompts := finite("prompts", np.asanyarray(prompts)[:, :width], 2), "prompts"
+        )
+    found = chosen.adapt(model, task, prompts, generator(model.seed, Stream.MEASUREMENT))
+    adapted = copy.copy(task.space().predictor(found, task.shape))
+    made_with = chosen.model_dump(), None if prompts is None else content_hash(prompts)
+    adapted.origin = derived_origin(predictor, chosen.label, made_with)
+    return adapted
+
+
+def _adapter(given: Any, settings: dict[str, Any]) -> Adapter:
+    if isinstance(given, Adapter):
+        return given.parse(given.model_dump() | _plain(settings), "adapt")
+    if not isinstance(given, str) or given == "none":
+        raise UserError(f"adapt={given!r}: allowed: residual, rescale, finetune, or an Adapter")
+    group = Composer.new().compose([f"adapt={given}"]).values["adapt"]
+    return build_adapters({"adapt": group | _plain(settings)})[0]
 
 
 def activations(predictor: Predictor, chains: Any) -> dict[str, Array]:

@@ -30,6 +30,7 @@ CASES = [
     "shift=worst task.n_demos=2",
     "objective=curvature task.n_demos=2",
     "measure=spread task.n_demos=2",
+    "task=linear task.n_demos=2 adapt=[residual,rescale,finetune] adapt.steps=2",
     "measure=[probes,ablation,attention] measure.probes.n=32 measure.ablation.n=8 task.n_demos=2",
 ]
 

@@ -17,7 +17,7 @@ from gevrey_ood.reporting.loss import loss_label, with_loss
 from gevrey_ood.reporting.loss_figure import loss_figure
 from gevrey_ood.reporting.model_figure import model_figure, model_points
 from gevrey_ood.reporting.report_settings import FigureSpec, Look
-from gevrey_ood.reporting.summary import final_answers_alone, select, under_shift
+from gevrey_ood.reporting.summary import final_answers_alone, of_the_model, select, under_shift
 from gevrey_ood.reporting.terminal import percent, shift_names
 from gevrey_ood.runs.files import require_writable
 from gevrey_ood.runs.run import Run
@@ -112,17 +112,20 @@ def _shared(runs: dict[str, Run]) -> pd.DataFrame:
 
 
 def _losses(rows: pd.DataFrame) -> str:
-    model = select(with_loss(rows), {"predictor": "model", "mode": "autoregressive"})
+    model = select(of_the_model(with_loss(rows)), {"mode": "autoregressive"})
     if final_answers_alone(model):
         model = select(model, {"step": "last"}).assign(step="last")
     names = shift_names(rows)
     model = model.assign(kind=pd.factorize(model["shift_type"])[0])
     letters, lines = list(rows["series"].unique()), []
     ordered = model.sort_values(["kind", "shift_value", "shift_id", "step"], kind="stable")
-    for (shift, step), part in ordered.groupby(["shift_id", "step"], sort=False):
+    for (shift, step, predictor), part in ordered.groupby(
+        ["shift_id", "step", "predictor"], sort=False
+    ):
+        name = f"{names.get(shift, shift)}, {predictor}".removesuffix(", model")
         count = " (n={n:,})" if part["n"].nunique() > 1 else ""
         cells = {row["series"]: _cell(row) + count.format(**row) for row in part.to_dict("records")}
-        lines.append([names.get(shift, shift), str(step), *(cells.get(x, "") for x in letters)])
+        lines.append([name, str(step), *(cells.get(x, "") for x in letters)])
     table = align([["shift", "step", *letters], *lines])
     return f"{table}\nAutoregressive {loss_label(model)} ± its standard error."
 

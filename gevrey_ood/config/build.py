@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from gevrey_ood.adapters import Adapter, Finetune
 from gevrey_ood.errors import UserError
 from gevrey_ood.measurements.base import Measurement
 from gevrey_ood.measurements.own import check_measurements
@@ -63,6 +64,26 @@ def build_measurements(values: Mapping[str, Any]) -> list[Measurement]:
             raise UserError(f"{key}._target_={own['_target_']}: the class needs `measure`")
         found.append(cls.parse({k: value for k, value in own.items() if k != "_target_"}, key))
     check_measurements(found)
+    return found
+
+
+def build_adapters(values: Mapping[str, Any]) -> list[Adapter]:
+    """A plain key of the group, such as `adapt.n`, goes to each adapter that has it."""
+    if not isinstance(group := values.get("adapt") or {}, dict):
+        raise UserError("adapt is a group; choose one as adapt=residual")
+    shared = {k: v for k, v in group.items() if v is not None and not isinstance(v, dict)}
+    found = []
+    for name, own in members({"adapt": group | dict.fromkeys(shared)}, "adapt").items():
+        cls = find_class(key := f"adapt.{name}", own["_target_"], Adapter)
+        if cls.__abstractmethods__:
+            raise UserError(f"{key}._target_={own['_target_']}: the class needs `adapt`")
+        own = own | {k: value for k, value in shared.items() if k in cls.model_fields}
+        found.append(cls.parse({k: value for k, value in own.items() if k != "_target_"}, "adapt"))
+    for key in shared.keys() - {key for adapter in found for key in type(adapter).model_fields}:
+        raise UserError(
+            f"adapt.{key}={shared[key]}: no chosen adapter has this key; adapt=finetune has "
+            + ", ".join(Finetune.model_fields)
+        )
     return found
 
 

@@ -12,7 +12,7 @@ from gevrey_ood.errors import UserError
 
 GROUPS = (
     *("task", "shift", "model", "objective", "optim", "trainer", "logger", "callbacks"),
-    "measure",
+    *("measure", "adapt"),
 )
 MAX_COMBINATIONS = 2000
 TEXT_KEYS = {"out", "run", "name", "path", "task.path", "shift.path", "model.pretrained"}
@@ -44,7 +44,7 @@ def tidy(overrides: Sequence[str], lists: bool, groups: Sequence[str] = GROUPS) 
         for o in overrides
     ]
     # A stored run may have the key already, and a measurement's defaults stand in no YAML file.
-    tidied = [re.sub(r"^\+?measure\.", "++measure.", override) for override in tidied]
+    tidied = [re.sub(r"^\+?(measure|adapt)\.", r"++\1.", override) for override in tidied]
     for override in tidied:
         parse(override)
     return tidied

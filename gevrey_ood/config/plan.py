@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from gevrey_ood.config.build import build, build_measurements, members, shared_keys
+from gevrey_ood.adapters import Adapter
+from gevrey_ood.config.build import build, build_adapters, build_measurements, members, shared_keys
 from gevrey_ood.config.compose import Config
 from gevrey_ood.config.overrides import GROUPS
 from gevrey_ood.config.search_path import make_importable
@@ -67,13 +68,14 @@ class Plan:
     figure: Look
     measurements: list[Measurement]
     """Those of the `measure` group."""
+    adapters: list[Adapter]
 
     @classmethod
     def of(cls, config: Config) -> Self:
         make_importable(config.folders)
         values = config.values
         groups = (*GROUPS, "eval", "figure")
-        required = (group for group in groups if group not in ("callbacks", "measure"))
+        required = (group for group in groups if group not in ("callbacks", "measure", "adapt"))
         if wrong := [group for group in required if not isinstance(values.get(group), dict)]:
             raise UserError(f"{wrong[0]} is a group of keys; set one of them, as {wrong[0]}.key=")
         for key in (
@@ -95,6 +97,7 @@ class Plan:
             LoggerSpec.of(values["logger"], config.given),
             Look.parse(values["figure"], "figure"),
             build_measurements(values),
+            build_adapters(values),
         )
         for shift in plan.shifts:
             shift.check(plan.task)
@@ -200,7 +203,8 @@ class Plan:
 
     @cached_property
     def measurement_code(self) -> dict[str, Hashes]:
-        return {measurement.name: all_files(measurement) for measurement in self.measurements}
+        adapters = {f"model+{adapter.label}": all_files(adapter) for adapter in self.adapters}
+        return {own.name: all_files(own) for own in self.measurements} | adapters
 
     def note_code(self, shifts: Iterable[Shift]) -> None:
         """Hash the user's files now: an edit while the job runs does not change what it runs."""

@@ -24,7 +24,7 @@ from gevrey_ood.training.train_settings import HASHED
 
 FIXED_GROUPS = ("task", "model", "objective", "optim", "callbacks")
 """`evaluate` cannot change these."""
-REPLACED_GROUPS = ("shift", "logger", "measure")
+REPLACED_GROUPS = ("shift", "logger", "measure", "adapt")
 """Choosing one of these replaces what was stored."""
 
 

@@ -79,6 +79,9 @@ TABLES: dict[str, list[Column]] = {
         *_with_errors("ratio", "accuracy_forecast"),
         *_with_errors("distance", "hull_distance"),
         Column("hull_floor", "distance"),
+        Column("adapt_settings", type="string"),
+        Column("adapt_seconds"),
+        Column("unshifted_loss", "loss"),
     ],
     "by_demo": [
         *_ORIGIN,

@@ -1,8 +1,10 @@
 """The measurements that the `eval.` keys ask for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from gevrey_ood.adapters import Adapter
 from gevrey_ood.evaluation.eval_settings import EvalSpec
+from gevrey_ood.measurements.adapted import Adapted
 from gevrey_ood.measurements.base import Measurement
 from gevrey_ood.measurements.bounds import Bounds
 from gevrey_ood.measurements.description import Description
@@ -16,8 +18,10 @@ from gevrey_ood.measurements.samples import Samples
 from gevrey_ood.measurements.smoothness import Smoothness
 
 
-def built_in(spec: EvalSpec, seed: int) -> Iterator[Measurement]:
+def built_in(spec: EvalSpec, seed: int, adapters: Sequence[Adapter] = ()) -> Iterator[Measurement]:
     yield (losses := Losses(n=spec.n, seed=seed, by_demo=spec.by_demo))
+    for adapter in adapters:
+        yield Adapted(n=spec.n, seed=seed, by_demo=spec.by_demo, adapter=adapter)
     if spec.references:
         yield References(n=spec.n, seed=seed, by_demo=spec.by_demo)
     if spec.forecast:

@@ -1,5 +1,6 @@
 """Some measurements of one predictor under some shifts: what is done, and doing the rest."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import cache, cached_property
@@ -19,6 +20,8 @@ from gevrey_ood.settings import digest
 from gevrey_ood.tasks import AdaptiveShift, NoShift, Shift, Task
 from gevrey_ood.tasks.batches import TrainedOn, places_like
 from gevrey_ood.tasks.streams import Stream, generator
+
+log = logging.getLogger(__name__)
 
 
 def origin_of(task: Task, seed: int) -> Row:
@@ -96,7 +99,9 @@ class Evaluation:
             self._bound(shift).strata(self.task)
         of_model = [r for r in requests.values() if r.measurement.needs_model]
         calls = sum(measurement.calls(self.task, shift) for measurement, shift in of_model)
-        errors: dict[str, str] = {}
+        calls, errors = calls and calls * self.load(None).calls_an_answer, dict[str, str]()
+        if calls and self.load(None).decimals is not None:
+            log.info("This takes up to %s calls to the model, less any stored", f"{calls:,}")
         with self.load(None).progress(calls) if calls else nullcontext():
             for key, request in requests.items():
                 try:

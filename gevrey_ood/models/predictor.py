@@ -57,6 +57,10 @@ class Predictor(ABC):
     """For a stored run, the columns that name it in a table of results."""
     decimals: int | None = None
     """For a predictor that reads text, what its numbers are rounded to."""
+    calls_an_answer: int = 1
+    """For one that asks another predictor, how often."""
+    is_resized: bool = False
+    """Whether it reads chains of another length than it was made for."""
     can_overflow: bool = False
     """If so, an answer that is not finite is an infinite error, and not a missing one."""
 
@@ -98,7 +102,7 @@ class Predictor(ABC):
     def resized(self, task: Any, places: Indices) -> "Predictor":
         """For `task`, whose chains have another length. Its position i is like our `places[i]`."""
         other = copy.copy(self)
-        other.shape, other.task = task.shape, self.task and task
+        other.shape, other.task, other.is_resized = task.shape, self.task and task, True
         return other
 
     def rollout(self, prompts: Array) -> Array:

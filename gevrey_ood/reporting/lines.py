@@ -148,7 +148,11 @@ def draw_references(
     """
     for name, (colour, dash, marker) in zip(names, itertools.cycle(REFERENCE_LOOKS)):
         look = {"color": colour, "ls": dash, "marker": marker, "lw": 0.8, "zorder": 1.9}
-        own = points[points["predictor"] == name].assign(low=math.nan, high=math.nan)
+        own = points[points["predictor"] == name]
+        if name.startswith("model+"):
+            look |= {"ls": "-", "lw": 1.0, "ms": 4}
+        else:
+            own = own.assign(low=math.nan, high=math.nan)
         found = []
         for part, rows in own.groupby(apart, sort=False):
             spread = rows.groupby("x")["y"].agg(["min", "max"]).dropna()

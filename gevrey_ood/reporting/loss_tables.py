@@ -11,7 +11,13 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from gevrey_ood.reporting.loss import loss_label
-from gevrey_ood.reporting.summary import BASELINES, final_answers_alone, last_step, over_seeds
+from gevrey_ood.reporting.summary import (
+    BASELINES,
+    final_answers_alone,
+    last_step,
+    of_the_model,
+    over_seeds,
+)
 from gevrey_ood.reporting.terminal import percent, shift_names
 
 NOTE = (
@@ -44,7 +50,7 @@ class TextTable(NamedTuple):
 
 def loss_tables(results: pd.DataFrame) -> list[TextTable]:
     """One table for each task and shift type, with a row a point."""
-    points = over_seeds(results[results["predictor"] == "model"])
+    points = over_seeds(of_the_model(results))
     final = {task: final_answers_alone(own) for task, own in points.groupby("task")}
     points = points.assign(final=points["task"].map(final).astype(bool))
     points = points[~points["final"] | (points["step"] == last_step(points))]
@@ -54,7 +60,8 @@ def loss_tables(results: pd.DataFrame) -> list[TextTable]:
     for (task, kind), rows in points.groupby(["task", "shift_type"], sort=False):
         rows = rows.sort_values("shift_value", kind="stable")
         lines = [
-            _line(part) for _, part in rows.groupby(["series", "variant", "shift_id"], sort=False)
+            _line(part)
+            for _, part in rows.groupby(["series", "variant", "shift_id", "predictor"], sort=False)
         ]
         header = list(dict.fromkeys(column for line in lines for column in line))
         title = f"{task}, {shift_names(points)[kind] if kind in BASELINES else f'{kind} shift'}"
@@ -72,7 +79,8 @@ def loss_tables(results: pd.DataFrame) -> list[TextTable]:
 def _line(point: pd.DataFrame) -> dict[str, str]:
     first = point.iloc[0]
     shift = "" if first["shift_type"] in BASELINES else first["shift_id"]
-    line = {"setting": " ".join(filter(None, [first["series"], shift])) or "default"}
+    adapted = "" if first["predictor"] == "model" else first["predictor"]
+    line = {"setting": " ".join(filter(None, [first["series"], adapted, shift])) or "default"}
     line["seeds"] = str(first["seeds"])
     for row in point.to_dict("records"):
         step = "last step" if row["final"] else f"step {row['step']}"

@@ -49,6 +49,8 @@ class Look(Settings):
     title: bool = default("figure", "figure.title")
 
 
+BESIDE_THE_MODEL = "model+", "local_linear"
+"""How the predictors begin that are shown wherever the model is: its adapters, and a control."""
 LABELS = {
     "mse": "mean squared error",
     "cross_entropy": "cross-entropy (nats)",
@@ -130,9 +132,9 @@ class FigureSpec(Settings):
     def references_in(self, predictors: Iterable[str]) -> list[str]:
         """Those of the `predictors` to draw beside the model."""
         present = [name for name in dict.fromkeys(predictors) if name != "model"]
-        if isinstance(self.references, bool):
-            return present if self.references else []
-        return [name for name in self.references if name in present]
+        asked = present if self.references is True else self.references or []
+        beside = [name for name in present if name.startswith(BESIDE_THE_MODEL)]
+        return list(dict.fromkeys([*beside, *(name for name in asked if name in present)]))
 
 
 class Quantity(Settings):

@@ -9,7 +9,7 @@ import pandas as pd
 from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation.columns import of_kind
 from gevrey_ood.reporting.loss import SHARES, with_loss
-from gevrey_ood.reporting.report_settings import Where
+from gevrey_ood.reporting.report_settings import BESIDE_THE_MODEL, Where
 from gevrey_ood.tasks.keys import SEEDS
 
 BASELINES = ["train", "none"]
@@ -68,6 +68,12 @@ def distinct_models(rows: pd.DataFrame) -> pd.DataFrame:
         return rows
     alike = [name for name in rows if name not in ("run", *SEEDS)]
     return rows[~(rows.duplicated(alike) & rows["weights_id"].notna())]
+
+
+def of_the_model(rows: pd.DataFrame) -> pd.DataFrame:
+    """The model's own, and its adapters'."""
+    names = rows["predictor"].astype("string")
+    return rows[(names == "model") | names.str.startswith(BESIDE_THE_MODEL)]
 
 
 def under_shift(rows: pd.DataFrame) -> pd.DataFrame:

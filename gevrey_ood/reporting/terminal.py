@@ -1,12 +1,14 @@
 """The short table that a run prints."""
 
+from typing import Any
+
 import pandas as pd
 
 from gevrey_ood.console import align
 from gevrey_ood.evaluation.columns import of_kind
 from gevrey_ood.reporting.loss import loss_label, with_loss
 from gevrey_ood.reporting.own_tables import own_columns
-from gevrey_ood.reporting.summary import last_step
+from gevrey_ood.reporting.summary import last_step, of_the_model, select
 
 MOST_ROWS = 30
 
@@ -95,6 +97,32 @@ def _key(model: pd.DataFrame, last: str, present: set[str]) -> list[str]:
         )
     notes = model.dropna(subset="shift_note").drop_duplicates("shift_id")
     return lines + [f"{row.shift_id}: {row.shift_note}." for row in notes.itertuples()]
+
+
+def adapted_table(results: pd.DataFrame) -> str:
+    """The adapters' last autoregressive losses beside the model's, if there are any."""
+    rows = select(of_the_model(with_loss(results)), {"mode": "autoregressive", "step": "last"})
+    if len(predictors := list(rows["predictor"].unique())) < 2:
+        return ""
+    rows = rows[rows["shift_type"] != "train"].sort_values(
+        "shift_value", na_position="first", kind="stable"
+    )
+    names, lines = shift_names(rows), []
+    for shift, own in rows.groupby("shift_id", sort=False):
+        cells = {row.predictor: _adapted_cell(row) for row in own.itertuples()}
+        lines.append([names.get(shift, shift), *(cells.get(name, "") for name in predictors)])
+    key = ["With adapters, at the last step, autoregressive."]
+    if rows["unshifted_loss"].notna().any():
+        key.append("In brackets: that adapted copy's loss with no shift.")
+    if "model+none" in predictors:
+        key.append("model+none: the model on the rows that were left to score.")
+    return "\n".join(["", align([["shift", *predictors], *lines]), " ".join(key)])
+
+
+def _adapted_cell(row: Any) -> str:
+    at_home = "" if pd.isna(row.unshifted_loss) else f" ({row.unshifted_loss:.1e})"
+    failed = f" {percent(row.failed_share)} failed" if row.failed_share > 0 else ""
+    return _number(row.loss) + at_home + failed
 
 
 def percent(share: float) -> str:

@@ -14,7 +14,7 @@ from gevrey_ood.errors import UserError, one_line
 from gevrey_ood.evaluation.columns import TABLES, of_kind
 from gevrey_ood.reporting.own_tables import means
 from gevrey_ood.reporting.report_settings import LoggerSpec
-from gevrey_ood.reporting.summary import over_seeds
+from gevrey_ood.reporting.summary import of_the_model, over_seeds
 from gevrey_ood.reporting.wandb_session import wandb_run
 from gevrey_ood.targets import make
 
@@ -59,7 +59,7 @@ def track(spec: LoggerSpec, out: Path, folder: Path | None, **details: Any) -> I
 def _points(tables: Mapping[str, pd.DataFrame]) -> Iterator[tuple[pd.Series, Metrics]]:
     """(a row that names the point, the model's means over seeds there), in the shifts' order."""
     results, keys = tables["results"], ["task", "series", "shift_type", "shift_id", "variant"]
-    points = over_seeds(results[results["predictor"] == "model"]).sort_values("shift_value")
+    points = over_seeds(of_the_model(results)).sort_values("shift_value")
     own = defaultdict[Any, Metrics](dict)
     for table in tables.keys() - {*TABLES, "claims"}:
         for name, rows in means(tables[table]):
@@ -74,8 +74,8 @@ def _points(tables: Mapping[str, pd.DataFrame]) -> Iterator[tuple[pd.Series, Met
 def _losses(rows: pd.DataFrame) -> Metrics:
     names = [column.name for column in of_kind("loss", "ratio", "bound") if column.name in rows]
     return {
-        f"{mode}/step{step}/{name}": value
-        for mode, step, *values in rows[["mode", "step", *names]].to_numpy()
+        f"{predictor}/{mode}/step{step}/{name}".removeprefix("model/"): value
+        for predictor, mode, step, *values in rows[["predictor", "mode", "step", *names]].to_numpy()
         for name, value in zip(names, values, strict=True)
         if pd.notna(value)
     }

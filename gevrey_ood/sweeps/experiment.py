@@ -199,9 +199,12 @@ def _require_one_evaluation(points: list[Point]) -> None:
     first, ids = points[0].plan, dict[str, str]()
     for plan, shift in points:
         made_with = plan.eval.eval_id("results", plan.task, shift)
-        same = (plan.eval, plan.measurements) == (first.eval, first.measurements)
+        same = all(
+            getattr(plan, k) == getattr(first, k) for k in ("eval", "measurements", "adapters")
+        )
         if not same or ids.setdefault(shift.id, made_with) != made_with:
             raise UserError(
-                f"{plan.id} would be evaluated twice at {shift.id}; `eval.` and `measure.` keys "
-                "and a bound's constants take one value in a sweep"
+                f"{plan.id} would be evaluated twice at {shift.id}; `eval.`, `measure.` and "
+                "`adapt.` keys and a bound's constants take one value in a sweep, and several "
+                "adapters or measurements are a list, as in 'adapt=[residual,finetune]'"
             )

@@ -17,7 +17,7 @@ class State(NamedTuple):
     job: Job
     name: str
     evaluation: RunEvaluation | None = None
-    """If it has results: all but, perhaps, those of the `measure` group."""
+    """If it has results: all but, perhaps, those of the `measure` and `adapt` groups."""
 
     @classmethod
     def of(cls, job: Job) -> "State":
@@ -36,7 +36,7 @@ class State(NamedTuple):
         absent -= {"moved", "hull", "hull_of_samples"}  # older formats have none
         if not plan.trainer.snapshots:
             absent.discard("trajectory")
-        if absent - {own.name for own in plan.measurements} or snapshots.lacking(plan):
+        if absent - plan.measurement_code.keys() or snapshots.lacking(plan):
             return cls(job, "incomplete")
         return cls(job, "incomplete" if absent else "done", found)
 

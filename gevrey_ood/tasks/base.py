@@ -139,6 +139,10 @@ class Task(Settings, ABC):
         """For each prompt, (n, D), the demonstration that the forecast holds out."""
         return np.zeros(len(prompts), np.intp)
 
+    def is_scale_free(self) -> bool:
+        """Whether scaling all of a chain's inputs, or all its steps, leaves its steps right."""
+        return False
+
     def noisy_demos(self) -> bool:
         """Whether demonstrations carry noise that the query's steps do not."""
         return False

@@ -85,6 +85,9 @@ class Linear(LinearChains):
         own: dict[str, NextStep] = {k: partial(self._predict, f) for k, f in estimators.items()}
         return own | ({"memoriser": self.memorise} if self.n_tasks else {}) | super().references()
 
+    def is_scale_free(self) -> bool:
+        return True
+
     def references_read_any_length(self) -> bool:
         return True
 

@@ -27,6 +27,7 @@ class Stream(IntEnum):
     LENGTH = 16
     OFFSETS = 17
     HULL = 18
+    ADAPTER = 19
 
 
 def generator(seed: int, stream: Stream, index: int = 0) -> np.random.Generator:

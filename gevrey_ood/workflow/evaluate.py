@@ -34,7 +34,7 @@ class SharedEvaluation(Evaluation):
         self, job: Job, more: Sequence[Measurement] = (), first: Sequence[Shift] = ()
     ) -> None:
         self.job, self.plan, self.device = job, (plan := job.plan), "cpu"
-        measurements = [*built_in(plan.eval, plan.seed), *more, *plan.measurements]
+        measurements = [*built_in(plan.eval, plan.seed, plan.adapters), *more, *plan.measurements]
         shifts = [*first, NoShift(), *job.shifts]
         super().__init__(self._load, plan.task, plan.seed, plan.eval, measurements, shifts)
         self.parts = self.shared = Parts(plan.out / ".measurements")

@@ -12,7 +12,7 @@ from joblib import cpu_count
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.errors import UserError, is_out_of_memory, one_line
 from gevrey_ood.reporting.advice import advice
-from gevrey_ood.reporting.terminal import results_table
+from gevrey_ood.reporting.terminal import adapted_table, results_table
 from gevrey_ood.reporting.tracking import Tracker, track
 from gevrey_ood.training.ranks import started_as
 from gevrey_ood.workflow import record, snapshots
@@ -41,7 +41,7 @@ class Finished(NamedTuple):
         evaluation, plan = self.evaluation, self.evaluation.plan
         results = evaluation.rows("results")
         parts = [*advice(results), results_table(results, plan.shift.id)]
-        parts += evaluation.remarks()
+        parts += [*evaluation.remarks(), adapted_table(results)]
         for measurement in evaluation.measurements:
             if measurement.name in measurement.tables:
                 rows = evaluation.rows(measurement.name)

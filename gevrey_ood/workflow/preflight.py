@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.config.stored import stored_values
 from gevrey_ood.errors import Damaged, UserError
+from gevrey_ood.models import Decoder
 from gevrey_ood.runs.files import is_writable, require_writable
 from gevrey_ood.runs.sources import all_files, edited_since_import, is_ours
 from gevrey_ood.settings import digest
@@ -29,7 +30,7 @@ def check(jobs: Sequence[Job]) -> None:
                 "which repeats the training and keeps the run's weights and results"
             )
     for job in jobs:
-        others = all_files(*job.shifts, *job.plan.measurements)
+        others = all_files(*job.shifts, *job.plan.measurements, *job.plan.adapters)
         for path in edited_since_import(job.plan.code["files"] | others):
             raise UserError(
                 f"{path} has changed since this process imported it, so its old code would run; "
@@ -43,6 +44,8 @@ def check(jobs: Sequence[Job]) -> None:
         job.plan.model.check_reads(task)
         for shift in job.shifts:
             job.plan.model.check_length(task, shift.applied(task)[0])
+    for job in (job for job in jobs if job.plan.adapters):
+        _check_adapters(job)
     for plan in (job.plan for job in jobs):
         if cause := fault(plan):
             raise UserError(cause)
@@ -53,6 +56,18 @@ def check(jobs: Sequence[Job]) -> None:
             log.warning(note)
     for plan in {_additions(job.plan): job.plan for job in jobs}.values():
         _check_additions(plan)
+
+
+def _check_adapters(job: Job) -> None:
+    from gevrey_ood.measurements.adapted import check_adapters
+
+    check_adapters((plan := job.plan).adapters, plan.task, job.shifts)
+    for adapter in plan.adapters:
+        if adapter.needs_weights and not isinstance(plan.model, Decoder):
+            raise UserError(
+                f"adapt={adapter.name} needs a network's weights, and model={plan.model.name} only "
+                "answers; gpt2, mini and any other model.backbone have them"
+            )
 
 
 def fault(plan: Plan) -> str | None:

@@ -1,0 +1,2 @@
+rescale:
+  _target_: gevrey_ood.adapters.Rescale

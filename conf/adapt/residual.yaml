@@ -1,0 +1,2 @@
+residual:
+  _target_: gevrey_ood.adapters.Residual

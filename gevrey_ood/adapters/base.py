@@ -1,0 +1,97 @@
+"""What an adapter is."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar
+
+from numpy.random import Generator
+
+from gevrey_ood.errors import UserError
+from gevrey_ood.models import Predictor
+from gevrey_ood.models.predictor import Exchange, StepByStep
+from gevrey_ood.settings import Settings
+from gevrey_ood.tasks import NextStep, Task
+from gevrey_ood.tasks.base import Indices
+from gevrey_ood.tasks.examples import Examples
+
+
+class Adapter(Settings, ABC):
+    """Turns a predictor into another. A subclass's fields are its settings.
+
+    With a field `n`, it gets so many prompts of each shift, and is scored on others. With a true
+    field `labels`, those have their steps.
+    """
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Raise this when the same settings start to give other results. Your own code is hashed."""
+    needs_weights: ClassVar[bool] = False
+
+    @abstractmethod
+    def adapt(self, predictor: Predictor, task: Task, prompts: Any, rng: Generator) -> NextStep:
+        """A predictor or a plain function. `prompts` is (n, D), with labels (n, D + H), or None."""
+
+    def check(self, task: Task) -> None:
+        """Raise `UserError` if it cannot work on this task."""
+
+    def controls(self, task: Task) -> dict[str, NextStep]:
+        """Predictors that are always scored beside it."""
+        return {}
+
+    def calls(self, task: Task) -> int:
+        """How many of the predictor's answers one of its own takes."""
+        return 1
+
+    @property
+    def prompt_count(self) -> int:
+        return getattr(self, "n", 0)
+
+    @property
+    def sees_labels(self) -> bool:
+        return bool(getattr(self, "labels", False))
+
+    @property
+    def label(self) -> str:
+        """What follows `model+` on its rows."""
+        return self.name + ("_with_labels" if self.sees_labels else "")
+
+    def require_examples(self, task: Task, fewest: int, otherwise: str = "") -> None:
+        if not Examples.find(demos := task.demos(), task.shape):
+            raise UserError(
+                f"adapt={self.name} needs demonstrations in the form of the query, and "
+                f"task={task.name} has none{otherwise}"
+            )
+        if (count := len(demos) - 1) < fewest:  # type: ignore[arg-type]
+            raise UserError(
+                f"task.n_demos={count}: adapt={self.name} needs {fewest} or more{otherwise}"
+            )
+
+    def require_numbers(self, task: Task) -> None:
+        if reason := task.space().why_not_smooth:
+            raise UserError(f"adapt={self.name} has no meaning on task={task.name}: {reason}")
+
+
+class Around(StepByStep):
+    """A predictor that asks another, `each` times for an answer."""
+
+    def __init__(self, inner: Predictor, task: Task, each: int = 1) -> None:
+        super().__init__(task.shape)
+        self.inner, self.examples = inner, examples_of(task)
+        self.calls_an_answer = each * inner.calls_an_answer
+        for name in ("task", "path", "seed", "decimals", "can_overflow"):
+            setattr(self, name, getattr(inner, name))
+
+    def resized(self, task: Any, places: Indices) -> Predictor:
+        return type(self)(self.inner.resized(task, places), task)
+
+    def progress(self, calls: int) -> AbstractContextManager[None]:
+        return self.inner.progress(calls)
+
+    def exchanges(self) -> list[Exchange]:
+        return self.inner.exchanges()
+
+
+def examples_of(task: Task) -> Examples:
+    examples = Examples.find(task.demos(), task.shape)
+    assert examples
+    return examples

@@ -1,0 +1,143 @@
+"""The losses of an adapted predictor, on the model's prompts."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+
+from gevrey_ood.adapters import Adapter, Finetune
+from gevrey_ood.errors import UserError
+from gevrey_ood.evaluation.scoring import Sample, score, under
+from gevrey_ood.measurements.base import Measurement
+from gevrey_ood.measurements.losses import OnPrompts
+from gevrey_ood.models import Predictor
+from gevrey_ood.presets import default
+from gevrey_ood.tasks import Array, NoShift, Shift, Task
+from gevrey_ood.tasks.batches import in_chunks
+from gevrey_ood.tasks.streams import Stream, generator
+
+
+class Adapted(OnPrompts):
+    """A file is scored less the rows that the adapter got, and so is `model+none` beside it."""
+
+    shared_tables = "results", "by_demo"
+
+    adapter: Adapter
+    by_demo: bool
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"model+{self.adapter.label}"
+
+    @property
+    def fails_alone(self) -> bool:
+        return True
+
+    def under(self, task: Task, shifts: Sequence[Shift]) -> Sequence[Shift]:
+        return Measurement.under(self, task, shifts)
+
+    def skip(self, task: Task, shift: Shift) -> str | None:
+        return None if shift.has_steps(task) else f"{shift.id} has no steps to score it on"
+
+    def identity(self, task: Task, shift: Shift) -> Any:
+        return self.n, self.by_demo, self.adapter.version, self.adapter.model_dump()
+
+    def calls(self, task: Task, shift: Shift) -> int:
+        task, shift = shift.applied(task)
+        return super().calls(task, shift) * self.adapter.calls(task)
+
+    def measure(self, predictor: Predictor, task: Task, shift: Shift, rng: Generator) -> Any:
+        adapter, space, start = self.adapter, task.space(), time.perf_counter()
+        prompts, sample = given_and_scored(adapter, task, shift, self.seed, self.n)
+        adapted = space.predictor(adapter.adapt(predictor, task, prompts, rng), task.shape)
+        settings = " ".join(f"{key}={value}" for key, value in adapter.model_dump().items())
+        own = {"adapt_settings": settings or None, "adapt_seconds": time.perf_counter() - start}
+        beside = {k: space.predictor(f, task.shape) for k, f in adapter.controls(task).items()}
+        if _spares_rows(adapter, task, shift):
+            beside["model+none"] = predictor
+        rows = score(task, {self.name: adapted} | beside, sample, shift if self.by_demo else None)
+        results = [row for row in rows if "demos" not in row]
+        at_home = []
+        if prompts is not None and not isinstance(shift, NoShift):
+            at_home = score(task, {"": adapted}, under(task, NoShift(), self.seed, self.n))
+        for i, row in enumerate(results[: 2 * task.shape[1]]):
+            row |= own | {"unshifted_loss": at_home[i].get(space.metric) if at_home else None}
+        return {"results": results, "by_demo": [row for row in rows if "demos" in row]}
+
+
+def _spares_rows(adapter: Adapter, task: Task, shift: Shift) -> bool:
+    is_a_file = shift.rows(task) is not None and not isinstance(shift, NoShift)
+    return is_a_file and adapter.prompt_count > 0
+
+
+def given_and_scored(
+    adapter: Adapter, task: Task, shift: Shift, seed: int, n: int
+) -> tuple[Array | None, Sample]:
+    """The prompts for the adapter, and other chains to score it on."""
+    count, rng, sample = (
+        adapter.prompt_count,
+        generator(seed, Stream.ADAPTER),
+        under(task, shift, seed, n),
+    )
+    if not count:
+        return None, sample
+    if _spares_rows(adapter, task, shift):
+        rows: Any = shift.rows(task)
+        _, first, kinds = np.unique(rows[:, : task.shape[0]], True, True, axis=0)
+        if count > len(first) - 2:
+            raise UserError(
+                f"adapt.n={count}: the shift's file has {len(first):,} distinct prompts, and two "
+                "or more must be left to score"
+            )
+        picks = rng.permutation(len(first))[:count]
+        chains, sample = (
+            rows[first[picks]],
+            [(1.0, in_chunks(task, rows[~np.isin(kinds.ravel(), picks)]))],
+        )
+    elif isinstance(shift, NoShift):
+        chains = task.training_sample(rng, count)
+    elif task.test_rows() is not None:
+        raise UserError(
+            f"adapt={adapter.name}: shift={shift.name} draws from the rows that it scores"
+        )
+    else:
+        chains = shift.sample(task, rng, count)
+    return chains if adapter.sees_labels else chains[:, : task.shape[0]].copy(), sample
+
+
+def check_adapters(adapters: Sequence[Adapter], task: Task, shifts: Sequence[Shift]) -> None:
+    labels = [getattr(adapter, "name", None) and adapter.label for adapter in adapters]
+    for adapter, label in zip(adapters, labels, strict=True):
+        if not str(label or "").isidentifier() or label == "none" or labels.count(label) > 1:
+            raise UserError(
+                f"{type(adapter).__name__} needs a `name` of its own, of letters, digits and _"
+            )
+        for shift in (NoShift(), *shifts):
+            adapter.check(shift.applied(task)[0])
+            if task.test_rows() is not None or shift.rows(task) is not None:
+                given_and_scored(adapter, task, shift, 0, 2)
+
+
+class Labels(Measurement):
+    """The last step's autoregressive loss, after `finetune` on each of these `counts` of chains."""
+
+    name = "labels"
+    figures = ({"name": name, "x": "prompts", "y": "loss", "xscale": "log", "yscale": "log"},)
+
+    counts: list[int] = default("measure/labels", "labels.counts", min_length=2)
+    n: int = default("measure/labels", "labels.n", ge=2)
+
+    def under(self, task: Task, shifts: Sequence[Shift]) -> Sequence[Shift]:
+        return [shift for shift in super().under(task, shifts)[1:] if shift.has_steps(task)]
+
+    def measure(self, predictor: Predictor, task: Task, shift: Shift, rng: Generator) -> Any:
+        rows, metric = [], task.space().metric
+        for count in self.counts:
+            adapter = Finetune.parse({"n": count, "labels": True}, "measure.labels")
+            chains, sample = given_and_scored(adapter, task, shift, predictor.seed, self.n)
+            last = score(task, {"": adapter.adapt(predictor, task, chains, rng)}, sample)[-1]
+            rows.append((count, last[metric], last.get(f"{metric}_se")))
+        return pd.DataFrame(rows, columns=["prompts", "loss", "loss_se"])
