@@ -15,7 +15,7 @@ PAPER = $(PYTHON) sweep.py experiment=paper
 SUPPORTED = import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
 
 .DEFAULT_GOAL := help
-.PHONY: help run test test-all test-slurm test-gpu lint format paper quick sweep-alpha sweep-beta sweep-k ddp slurm \
+.PHONY: help run test test-all test-slurm test-gpu lint format paper quick suite sweep-alpha sweep-beta sweep-k ddp slurm \
 	report bench install check-python
 
 help: ## show these targets
@@ -51,6 +51,9 @@ paper: $(READY) ## the paper's three figures and its claims, over five seeds
 
 quick: $(READY) ## the same figures from two seeds and short trainings
 	$(PYTHON) sweep.py experiment=quick $(ARGS)
+
+suite: $(READY) ## a card of eight tasks for one model, such as ARGS="model=normfree"
+	$(PYTHON) sweep.py experiment=suite $(ARGS)
 
 sweep-k: $(READY) ## figure 1 alone
 	$(PAPER) only=range $(ARGS)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
         activations,
         adapt,
         edited,
+        estimator_predictor,
         evaluate,
         forecast,
         load_run,
@@ -20,12 +21,13 @@ if TYPE_CHECKING:
     )
     from gevrey_ood.measurements.base import Measurement
     from gevrey_ood.models import Numbers, Symbols
-    from gevrey_ood.tasks import Shift, Task, check_task
+    from gevrey_ood.tasks import FunctionTask, Shift, Task, check_task
     from gevrey_ood.theory import bracket_distance, gevrey_order, gevrey_order_along, hull_distance
     from gevrey_ood.training.objectives import Objective
 
 __all__ = [
     "Adapter",
+    "FunctionTask",
     "Measurement",
     "Numbers",
     "Objective",
@@ -37,6 +39,7 @@ __all__ = [
     "bracket_distance",
     "check_task",
     "edited",
+    "estimator_predictor",
     "evaluate",
     "forecast",
     "gevrey_order",

@@ -42,6 +42,7 @@ from gevrey_ood.runs.sources import all_files
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks import NextStep, NoShift, Shift, Task, check_task
 from gevrey_ood.tasks.file_source import content_hash
+from gevrey_ood.tasks.fitted import InContext
 from gevrey_ood.tasks.streams import Stream, generator
 from gevrey_ood.text.answers import Answers, Complete
 from gevrey_ood.text.predictor import TextPredictor
@@ -272,6 +273,16 @@ def edited(predictor: Predictor, edits: Mapping[str, Callable[[Any], Any]]) -> P
         predictor, "edited", {k: origin_of_function(f) for k, f in edits.items()}
     )
     return changed
+
+
+def estimator_predictor(estimator: Any, task: Task, most_prompts: int | None = None) -> Predictor:
+    """A scikit-learn estimator, fitted anew on each prompt's demonstrations.
+
+    With `most_prompts`, it is scored on the first so many prompts of each shift alone.
+    """
+    if not (most_prompts is None or (isinstance(most_prompts, int) and most_prompts >= 2)):
+        raise UserError(f"most_prompts={most_prompts}: must be a whole number, 2 or more")
+    return InContext(estimator, task, most_prompts)
 
 
 def text_predictor(

@@ -13,6 +13,7 @@ CASES = [
     "task=cot task.n_demos=2",
     "task=mean_square",
     "task=linear",
+    "task=tree task.n_demos=3 eval.references=false",
     "task=file task.path=chains.npy task.n_steps=2",
     "task=markov task.length=8",
     "task=recall task.n_demos=3 shift=length",

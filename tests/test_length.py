@@ -7,7 +7,7 @@ import gevrey_ood as go
 from gevrey_ood.errors import UserError
 from gevrey_ood.reporting.claims import judge
 from gevrey_ood.reporting.report_settings import ClaimSpec
-from gevrey_ood.tasks.batches import Batches, places_like
+from gevrey_ood.tasks.batches import Batches
 from gevrey_ood.training.feed import Feed
 from gevrey_ood.training.objectives import SquaredError
 from tests.helpers import SMALL, TINY, only_run, plan_of, table, weights
@@ -18,8 +18,8 @@ RNG = np.random.default_rng
 @pytest.mark.parametrize("task", ["cot", "linear"])
 def test_a_longer_chain_is_read_by_the_same_weights_and_scales(task):
     model = go.train(*TINY, f"task={task}", "model.max_length=20", "shift=length", "shift.factor=3")
-    longer = model.task.at_length(3)
-    resized = model.resized(longer, places_like(model.task, longer))
+    resized = model.at_length(3)
+    longer = resized.task
     chains, known = longer.sample(RNG(0), 4), sum(model.shape) - 1 if task == "cot" else 17
     np.testing.assert_allclose(
         resized.teacher_forced(chains[:, :-1])[:, :known],

@@ -8,9 +8,11 @@ import pytest
 import gevrey_ood as go
 from gevrey_ood.errors import UserError
 from gevrey_ood.models import FunctionPredictor
+from gevrey_ood.reporting.loss_figure import shifted_rows
+from gevrey_ood.reporting.report_settings import FigureSpec
 from gevrey_ood.tasks.compose import product_table
 from gevrey_ood.theory.hamming import bracket_hamming
-from tests.helpers import ROOT, SMALL, all_runs, only_run, plan_of, table
+from tests.helpers import ROOT, SMALL, all_runs, only_run, table
 
 RNG = np.random.default_rng
 QUICK = {"distance": False, "forecast": False}
@@ -231,6 +233,13 @@ def test_a_text_model_reads_whole_numbers_and_is_scored_on_accuracy():
         ("task=mean_square shift=length", "has one length"),
     ],
 )
-def test_what_has_no_meaning_says_why(overrides, cause):
-    with pytest.raises(UserError, match=cause):
-        plan_of(*overrides.split())
+def test_what_has_no_meaning_says_why(cli, overrides, cause):
+    assert cause in cli("train", *overrides.split(), status=1).err
+
+
+def test_corrupting_a_file_counts_each_row_once_and_no_figure_of_mse_shows_symbols():
+    np.save("noise.npy", RNG(0).integers(8, size=(1000, 7)))
+    task = go.make_task("file", path="noise.npy", n_steps=1, symbols=8)
+    rows = rows_of(lambda seen: seen[:, 0], task, go.make_shift("corrupt", share=0))
+    assert rows["n"].tolist() == [len(task.test_rows())] * 2 and rows["accuracy_se"].nunique() == 1
+    assert [len(shifted_rows(rows, FigureSpec(name="a", y=y))) for y in ("loss", "mse")] == [1, 0]

@@ -5,9 +5,11 @@ overrides:
   - model=normfree
   - eval.figures=false
   - eval.distance=false
+  - eval.hull=false
   - eval.bounds=false
   - eval.smoothness=false
   - eval.forecast=false
+  - figure.width=5.5
 parts:
   cot: [task=cot, &betas "beta=0.45,0.78,1.05,1.22,1.55,2.2,3", &norms "model.norm=layer,none", &mlps "model.mlp=plain,gated,bilinear"]
   cot_gpt2: [task=cot, *betas, model=gpt2]
@@ -85,4 +87,8 @@ claims:
   - claim: Removing the norm never hurts
     where: { shift_type: [none, scale, range, input_scale], mode: autoregressive, objective: mse }
     by: [task, model.mlp, shift_id, step]
+    <<: *without_the_norm
+  - claim: Removing it does not hurt linear regression with inputs times 3
+    where: { shift_id: input_scale(factor=3), mode: autoregressive, objective: mse }
+    by: [model.mlp]
     <<: *without_the_norm

@@ -6,6 +6,7 @@ overrides:
   - eval.n=1024
   - eval.figures=false
   - eval.distance=false
+  - eval.hull=false
   - eval.bounds=false
   - eval.smoothness=false
   - eval.forecast=false

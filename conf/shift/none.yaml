@@ -1,1 +1,2 @@
 _target_: gevrey_ood.tasks.NoShift
+grid: []

@@ -55,6 +55,12 @@ class Adapter(Settings, ABC):
         """What follows `model+` on its rows."""
         return self.name + ("_with_labels" if self.sees_labels else "")
 
+    @property
+    def sees(self) -> str:
+        """What it gets beyond the prompt that it answers, in words."""
+        what = "chains with their steps" if self.sees_labels else "prompts"
+        return f"{self.prompt_count:,} shifted {what}" if self.prompt_count else "nothing more"
+
     def require_examples(self, task: Task, fewest: int, otherwise: str = "") -> None:
         if not Examples.find(demos := task.demos(), task.shape):
             raise UserError(

@@ -26,7 +26,7 @@ from gevrey_ood.settings import digest, flatten
 from gevrey_ood.tasks import Array, NoShift, Shift, Task, check_task
 from gevrey_ood.tasks.batches import far_centre, has_untrained_steps
 from gevrey_ood.tasks.keys import SEEDS, SHARED_KEYS, Seed, ShiftSizes
-from gevrey_ood.training.objectives import Objective, SquaredError
+from gevrey_ood.training.objectives import Objective
 from gevrey_ood.training.train_settings import (
     HASHED,
     Arguments,
@@ -102,10 +102,6 @@ class Plan:
         for shift in plan.shifts:
             shift.check(plan.task)
         if plan.trains and not plan.evaluates_only:
-            if (reason := task.space().why_not_smooth) and type(plan.objective) is not SquaredError:
-                raise UserError(
-                    f"objective={plan.objective.name} has no meaning on task={task.name}: {reason}"
-                )
             plan.objective.check(plan.trainer.batch_size)
         return plan
 

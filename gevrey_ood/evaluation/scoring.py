@@ -14,6 +14,7 @@ from gevrey_ood.tasks.batches import fresh_chains
 from gevrey_ood.tasks.examples import Examples
 
 MODES = "teacher_forced", "autoregressive"
+SLOW_COUNTS = 8
 Sample = Sequence[tuple[float, Iterable[Array]]]
 """Chunks of chains for each part of a distribution, with that part's share of the mass."""
 
@@ -59,8 +60,11 @@ def _moments(
     task: Task, predictors: Mapping[str, Predictor], chunks: Iterable[Array], by_demo: Shift | None
 ) -> dict[Key, Any]:
     steps, found = task.shape[1], defaultdict[Key, Any](task.space().tally)
-    for chains in chunks:
+    for chunk in chunks:
         for name, predictor in predictors.items():
+            most = predictor.most_prompts
+            if not len(chains := chunk[: most and most - found[Key(name, MODES[0])].n]):
+                continue
             forced, free = task.space().both_modes(predictor, chains)
             for mode, answers in zip(MODES, (forced[:, -steps:], free), strict=True):
                 found[Key(name, mode)].add(answers, chains[:, -steps:])
@@ -79,7 +83,10 @@ def _by_demo(
     examples = Examples.find(positions, task.shape)
     steps, starts = task.shape[1], [examples.start if examples else 0, *(positions[:-1, -1] + 1)]
     in_one_pass = forced.shape[1] == chains.shape[1] - 1 and not task.query_stands_apart(shift)
-    for count in task.demo_counts():
+    counts = task.demo_counts()
+    if predictor.most_prompts:  # a slow one gets fewer counts too
+        counts = counts[:: -(1 + len(counts) // SLOW_COUNTS)][::-1]
+    for count in counts:
         if in_one_pass:  # each demonstration is a query for the ones before it
             yield count, forced[:, positions[count] - 1], chains[:, positions[count]]
         elif count == len(positions) - 1:

@@ -24,7 +24,17 @@ class Ablation(Measurement):
     """
 
     name = "ablation"
-    figures = ({"name": name, "x": "activation", "y": "loss", "yscale": "log", "panels": "task"},)
+    figures = (
+        {
+            "name": name,
+            "x": "activation",
+            "y": "loss",
+            "yscale": "log",
+            "panels": "task",
+            "xlabel": "replaced by its mean",
+            "ylabel": "last autoregressive loss",
+        },
+    )
 
     n: int = default("measure/ablation", "ablation.n", ge=2, le=10**6)
 

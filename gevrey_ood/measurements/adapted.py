@@ -99,7 +99,7 @@ def given_and_scored(
         )
     elif isinstance(shift, NoShift):
         chains = task.training_sample(rng, count)
-    elif task.test_rows() is not None:
+    elif shift.repeats_rows(task):
         raise UserError(
             f"adapt={adapter.name}: shift={shift.name} draws from the rows that it scores"
         )

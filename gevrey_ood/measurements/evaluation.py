@@ -18,7 +18,7 @@ from gevrey_ood.runs import index
 from gevrey_ood.runs.parts import Part, Parts, Row
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks import AdaptiveShift, NoShift, Shift, Task
-from gevrey_ood.tasks.batches import TrainedOn, places_like
+from gevrey_ood.tasks.batches import TrainedOn
 from gevrey_ood.tasks.streams import Stream, generator
 
 log = logging.getLogger(__name__)
@@ -129,7 +129,7 @@ class Evaluation:
         rng = generator(self.seed if measurement.needs_seed else 0, Stream.MEASUREMENT)
         task, shift = self._bound(shift).applied(self.task)
         if predictor and task is not self.task:
-            predictor = predictor.resized(task, places_like(self.task, task))
+            predictor = predictor.resized(task, self.task.places_like(task))
         found = measurement.measure(predictor, task, shift, rng, **needed)
         if measurement.shared_tables:
             return Part({name: pd.DataFrame(rows).to_dict("list") for name, rows in found.items()})

@@ -30,6 +30,8 @@ class Forecast(OnPrompts):
 
         rows, notes = [], []
         for name, each in self.predictors(predictor, task, shift).items():
+            if each.most_prompts and not self.needs_model:
+                continue
             sample = [(share, hold_out(c)) for share, c in under(task, shift, self.seed, self.n)]
             none = f"{name} has no forecast: with a demonstration held out,"
             try:

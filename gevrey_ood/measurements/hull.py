@@ -36,6 +36,8 @@ def distance_from(task: Task) -> Callable[[Array], Array]:
 
 
 def why_no_hull(task: Task, shift: Shift) -> str | None:
+    if task.as_trained().shape[0] != task.shape[0]:
+        return "training's prompts are shorter than those that are scored"
     return task.space().why_not_smooth or shift.why_no_distance
 
 

@@ -43,6 +43,8 @@ class Probes(Measurement):
     def skip(self, task: Task, shift: Shift) -> str | None:
         if (rows := shift.rows(task)) is not None and len(np.unique(rows, axis=0)) < 2 * FEWEST:
             return f"{shift.id} has under {2 * FEWEST} distinct rows"
+        if shift.repeats_rows(task):
+            return f"{shift.id} draws a file's rows with replacement, so none would be fresh"
         return None if shift.has_steps(task) else f"{shift.id} has prompts alone"
 
     def remark(self, task: Task, shift: Shift) -> str | None:

@@ -124,8 +124,8 @@ def _checked(name: str, edit: Edit, x: Tensor) -> Tensor:
 
 def _sites(backbone: Any) -> Iterator[tuple[str, Callable[[Edit], Any]]]:
     """Each name, and a function that hooks an edit in there."""
-    blocks = next((part for part in backbone.modules() if isinstance(part, nn.ModuleList)), [])
-    for number, block in enumerate(blocks, 1):
+    lists = (list(part) for part in backbone.modules() if isinstance(part, nn.ModuleList))
+    for number, block in enumerate(next(lists, list[nn.Module]()), 1):
         if number == 1:
             yield "embedding", partial(_on_input, block, None)
         mixer = _child(block, "attn", "self_attn", "attention", "self_attention")

@@ -59,6 +59,8 @@ class Predictor(ABC):
     """For a predictor that reads text, what its numbers are rounded to."""
     calls_an_answer: int = 1
     """For one that asks another predictor, how often."""
+    most_prompts: int | None = None
+    """A slow one is scored on the first so many of a sample alone."""
     is_resized: bool = False
     """Whether it reads chains of another length than it was made for."""
     can_overflow: bool = False
@@ -98,6 +100,12 @@ class Predictor(ABC):
         """On symbols, all that it says of the next one: its probabilities, or else the symbol."""
         has_them = type(self).probabilities is not Predictor.probabilities
         return self.probabilities(seen) if has_them else self(seen)
+
+    def at_length(self, factor: float) -> "Predictor":
+        """A stored run's predictor for the chains of `shift=length`. Its `task` draws those."""
+        if self.task is None:
+            raise UserError("at_length needs the predictor of a stored run")
+        return self.resized(longer := self.task.at_length(factor), self.task.places_like(longer))
 
     def resized(self, task: Any, places: Indices) -> "Predictor":
         """For `task`, whose chains have another length. Its position i is like our `places[i]`."""

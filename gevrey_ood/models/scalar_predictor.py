@@ -93,7 +93,8 @@ class ScalarPredictor(Predictor):
         rows = np.ma.filled(np.ma.array(rows, dtype=np.float64, copy=True), np.nan)
         if rows.ndim != 2 or not len(rows) or rows.shape[1] not in widths:
             allowed = f"{widths[0]} to {widths[-1]}" if len(widths) > 1 else widths[0]
-            raise ValueError(f"{name} must have shape (n, {allowed}), not {rows.shape}")
+            hint = "`at_length` gives a predictor for other lengths"
+            raise ValueError(f"{name} must have shape (n, {allowed}), not {rows.shape}; {hint}")
         self._check(rows, name)
         tokens = torch.from_numpy(rows).to(self.model.mean).contiguous()  # some backbones need it
         kind, width = tokens.device.type, rows.shape[1]

@@ -12,8 +12,16 @@ LEARNT = 0.9
 """The share of `constant`'s loss, above any `bayes`'s, below which a model has learnt something."""
 OVERFITTED = 2
 """The loss on fresh prompts over that on trained-on ones, above which a model has overfitted."""
-SIMPLE = ["constant", "nearest_demo", "nearest_neighbours", "averaging", "boosting", "unigram"]
-"""References that know nothing of the task. On a table, neither does `least_squares`."""
+SIMPLE = [
+    "constant",
+    "nearest_demo",
+    "nearest_neighbours",
+    "averaging",
+    "boosting",
+    "kernel_ridge",
+    "unigram",
+]
+"""References that know nothing of the task. Where it is not linear, nor does `least_squares`."""
 
 
 def advice(results: pd.DataFrame) -> list[str]:
@@ -30,7 +38,8 @@ def overflowed(results: pd.DataFrame) -> list[str]:
     where = ", ".join(
         f"{shift} on {percent(share)} of the prompts" for shift, share in shares.items()
     )
-    return [f"Warning: the model overflows under {where}, so its loss there is inf."]
+    fails = "overflows" if (rows["loss_name"] == "mse").all() else "has no answer"
+    return [f"Warning: the model {fails} under {where}, so its loss there is inf."]
 
 
 def unlearnt(results: pd.DataFrame) -> list[str]:
@@ -77,10 +86,16 @@ def _overfitted(rows: pd.DataFrame) -> list[str]:
     ]
 
 
+def simple_references(rows: pd.DataFrame) -> pd.DataFrame:
+    """Of one task's rows."""
+    names = set(rows["predictor"])
+    generic = ["least_squares"] if "boosting" in names and "lasso" not in names else []
+    return select(rows, {"predictor": SIMPLE + generic})
+
+
 def _beaten(rows: pd.DataFrame) -> list[str]:
     """A line for no shift, and one for the shift under which the model is furthest behind."""
-    on_a_table = ["least_squares"] if (rows["predictor"] == "boosting").any() else []
-    simple = select(rows, {"predictor": SIMPLE + on_a_table}).dropna(subset="loss")
+    simple = simple_references(rows).dropna(subset="loss")
     best = simple.sort_values("loss").drop_duplicates("shift_id").set_index("shift_id")
     model = rows[rows["predictor"] == "model"].set_index("shift_id").reindex(best.index)
     behind = best.assign(own=model["loss"])[_is_clearly_above(model, best)].reset_index()

@@ -232,7 +232,9 @@ def _correlations(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[list[Cell], lis
 
     def sides(part: pd.DataFrame) -> Any:
         found = part[columns].astype(float).rank().corr().to_numpy()[0]
-        return np.array([found[1], claim.times * (found[2] if right.column else right.value)])
+        return np.array(
+            [found[1], claim.times * (found[2] if right.value is None else right.value)]
+        )
 
     for _, part in whole.groupby(by or np.zeros(len(whole)), dropna=False):
         ours, theirs = sides(part)

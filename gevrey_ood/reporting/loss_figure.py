@@ -29,11 +29,17 @@ LEVELS = {"none": ":", "train": "-."}
 RING: dict[str, Any] = {"color": "black", "ls": "none", "marker": "o", "ms": 5.5, "mfc": "none"}
 
 
+def shifted_rows(rows: pd.DataFrame, spec: FigureSpec) -> pd.DataFrame:
+    """Those to draw. A figure of `mse` has none on symbols."""
+    metric = {} if spec.y == "loss" else {"loss_name": spec.y}
+    return select(under_shift(with_loss(rows)), spec.where | metric)
+
+
 def loss_figure(
     rows: pd.DataFrame, spec: FigureSpec, look: Look, warning: str = ""
 ) -> style.Drawing:
     """A panel a step. Several seeds give their mean with a 95% interval; one seed gives none."""
-    shifted = select(under_shift(rows := with_loss(rows)), spec.where)
+    shifted = shifted_rows(rows := with_loss(rows), spec)
     unshifted = rows[rows["shift_type"].isin(BASELINES) & rows["run"].isin(shifted["run"])]
     final = "step" not in spec.where and not spec.steps and final_answers_alone(shifted)
     if final or spec.where.get("step") == "last":  # they share a panel, whatever their number

@@ -45,6 +45,16 @@ def own_table(name: str, rows: pd.DataFrame) -> TextTable:
     return TextTable(f"{name}.csv", ["setting", "value", "seeds", "mean (95% interval)"], lines)
 
 
+def whole_table(title: str, rows: pd.DataFrame) -> TextTable:
+    def text(cell: Any) -> str:
+        if isinstance(cell, float):
+            return f"{cell:,.0f}" if cell >= 100 else f"{cell:.3g}"
+        return str(cell)
+
+    cells = rows.astype(object).fillna("").to_numpy()
+    return TextTable(title, list(rows), [list(map(text, row)) for row in cells])
+
+
 def render(figures: Mapping[Path, str], **parts: Any) -> str:
     """`figures` maps PNG files to captions. The template says what the other `parts` are."""
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)

@@ -86,13 +86,22 @@ class Labels(NamedTuple):
 
 @contextmanager
 def panels(
-    names: Sequence[Any], labels: Labels, look: Look, yscale: str = "log", sharey: bool = True
+    names: Sequence[Any],
+    labels: Labels,
+    look: Look,
+    yscale: str = "log",
+    sharey: bool = True,
+    size: tuple[float, float] | None = None,
 ) -> Iterator[tuple[Drawing, dict[Any, Axes]]]:
-    """A figure with a panel for each step, or each text, and one legend below them."""
+    """A figure with a panel for each step, or each text, and one legend below them.
+
+    `size` is a panel's least width and its height, in inches.
+    """
     with matplotlib.style.context(["default", _RC]):
-        columns = max(1, min(len(names), int(look.width / NARROWEST_PANEL)))
+        columns = max(1, min(len(names), int(look.width / (size[0] if size else NARROWEST_PANEL))))
         rows, each = -(-len(names) // columns), look.width / columns
-        figure = Drawing((look.width, rows * min(0.95 * each, 2.1) + 0.25), layout="constrained")
+        height = size[1] if size else min(0.95 * each, 2.1)
+        figure = Drawing((look.width, rows * height + 0.25), layout="constrained")
         axes: dict[Any, Axes] = {}
         for i, name in enumerate(names):
             shared = axes[names[0]] if i and sharey else None

@@ -15,7 +15,7 @@ from gevrey_ood.sweeps.experiment import Sweep, plan_sweep
 from gevrey_ood.sweeps.grid import Grid
 from gevrey_ood.sweeps.launcher import Launcher
 from gevrey_ood.workflow.job import Invocation, Job
-from gevrey_ood.workflow.preflight import check, fault, warn
+from gevrey_ood.workflow.preflight import check, fault, require_fitting, warn
 
 if TYPE_CHECKING:
     from gevrey_ood.sweeps.states import State
@@ -43,12 +43,14 @@ def run_sweep(grid: Grid, composer: Composer, overrides: Sequence[str], command:
     """Run what is missing, and write the report. `command` is what the report says made it."""
     sweep = plan_sweep(composer, overrides)
     spec, usable = sweep.spec, [job for job in sweep.jobs if not fault(job.plan)]
+    unfit = _unfit(usable) if sweep.card_version else {}
+    usable = [job for job in usable if job.plan.id not in unfit]
     if not (spec.dry_run or spec.report_only):
         check(usable)
     warn(usable, sweep.plans)
     from gevrey_ood.sweeps.states import State
 
-    states = list(map(State.of, sweep.jobs))
+    states = [State.of(job) for job in sweep.jobs if job.plan.id not in unfit]
     _show(sweep, states)
     if spec.dry_run:
         return
@@ -61,9 +63,24 @@ def run_sweep(grid: Grid, composer: Composer, overrides: Sequence[str], command:
     errors = Launcher(grid, todo).run(Invocation(group=sweep.name, quiet=True)) if todo else {}
     from gevrey_ood.sweeps.report import write_report
 
-    missing = write_report(sweep, command, {todo[i].plan.id: e for i, e in errors.items()})
+    missing = write_report(sweep, command, {todo[i].plan.id: e for i, e in errors.items()}, unfit)
     log.info("Report: %s", sweep.folder / "report.html")
     _raise_if_failed(missing, len(sweep.jobs))
+
+
+def _unfit(jobs: list[Job]) -> dict[str, str]:
+    """{run: why it cannot run}. On a card, that costs no other job."""
+    found = {}
+    for job in jobs:
+        try:
+            require_fitting(job)
+        except UserError as error:
+            found[job.plan.id] = str(error)
+    for cause in dict.fromkeys(found.values()):
+        log.warning("left off the card: %s", cause)
+    if found and len(found) == len(jobs):
+        raise UserError("no job of this card can run")
+    return found
 
 
 def _show(sweep: Sweep, states: "list[State]") -> None:

@@ -25,6 +25,7 @@ NO_EFFECT_ON_ROWS = re.compile(
     r"out|retrain|logger.*|figure\..*|eval\.(figures|again|tokens_a_pass)|hydra\..*"
     rf"|trainer(?!\.({'|'.join(HASHED)}|options.*)$)(\..*)?"
 )
+FREE_ON_A_CARD = re.compile(r"(model|objective|optim|measure|adapt)(\..*)?|seed|only")
 VARYING_GROUPS = ("task.", "shift.", "objective.")
 """Each of their options has keys of its own."""
 
@@ -35,6 +36,8 @@ class Experiment(Settings):
     parts: dict[str, list[str]] = Field(default={"all": []}, min_length=1)
     figures: list[FigureSpec] = []
     claims: list[ClaimSpec] = []
+    card: str | None = None
+    """The version of its tasks, shifts and budget, if its report has a card."""
 
     @field_validator("figures")
     @classmethod
@@ -72,6 +75,8 @@ class Sweep:
     plans: list[Plan]
     jobs: list[Job]
     lines: LineNames
+    card_version: str | None = None
+    """The experiment's, followed by any overrides that make the card unlike others'."""
 
     @property
     def folder(self) -> Path:
@@ -94,13 +99,21 @@ def plan_sweep(composer: Composer, overrides: Sequence[str]) -> Sweep:
     lines = LineNames(points, spec.experiment.named_columns())
     changes = [o for o in grid if not NO_EFFECT_ON_ROWS.fullmatch(key_of(o))]
     changes += [o for o in own if key_of(o).startswith(("experiment.", "only"))]
-    sweep = Sweep(_name(spec, changes), spec, plans, _jobs(points, lines), lines)
+    sweep = Sweep(
+        _name(spec, changes), spec, plans, _jobs(points, lines), lines, _card_version(spec, changes)
+    )
     for table in {item.table for item in spec.experiment.claims + spec.experiment.figures}:
         if table not in sweep.tables:
             raise UserError(f"table: {table} is not measured; allowed: {', '.join(sweep.tables)}")
     for figure in (figure for figure in spec.experiment.figures if figure.table in TABLES):
         _check_columns(figure, lines.keys)
     return sweep
+
+
+def _card_version(spec: SweepSpec, changes: list[str]) -> str | None:
+    others = [o for o in changes if not FREE_ON_A_CARD.fullmatch(key_of(o))]
+    version = spec.experiment.card
+    return version and (f"{version}, changed by {' '.join(others)}" if others else version)
 
 
 def _check_columns(figure: FigureSpec, swept: list[str]) -> None:
@@ -166,6 +179,7 @@ def _where_they_exist(composer: Composer, combinations: list[list[str]]) -> list
             known[groups] = set(flatten(composer.compose(groups).values))
         keys.append(known[groups])
     somewhere = {key for own in known.values() for key in own if key.startswith(VARYING_GROUPS)}
+    somewhere.add("model.max_length")  # a model that lacks it needs no room
     fitted = (
         tuple(o for o in overrides if key_of(o) in own or key_of(o) not in somewhere)
         for overrides, own in zip(combinations, keys, strict=True)

@@ -12,11 +12,11 @@ from gevrey_ood.evaluation.columns import TABLES
 from gevrey_ood.reporting import style
 from gevrey_ood.reporting.cause_figures import beside_w1, hull_points
 from gevrey_ood.reporting.curve_figure import curve_figure, curve_points
-from gevrey_ood.reporting.loss_figure import loss_figure
+from gevrey_ood.reporting.loss_figure import loss_figure, shifted_rows
 from gevrey_ood.reporting.model_figure import model_figure, model_points
 from gevrey_ood.reporting.own_tables import default_figures, keys_of
 from gevrey_ood.reporting.report_settings import FigureSpec
-from gevrey_ood.reporting.summary import absent_values, over_seeds, select, some_shifts, under_shift
+from gevrey_ood.reporting.summary import absent_values, over_seeds, select, some_shifts
 from gevrey_ood.sweeps.experiment import Sweep
 from gevrey_ood.sweeps.states import State
 from gevrey_ood.tasks.keys import SEEDS
@@ -35,7 +35,7 @@ def with_points(sweep: Sweep, joined: Mapping[str, pd.DataFrame]) -> tuple[list[
     """The figures that have something to show, and notes on what a named one does not find."""
     named, found, notes = sweep.spec.experiment.figures, [], []
     defaults = [*_of_shifts(sweep), *_of_keys(sweep, joined["results"]), *_of_tables(sweep, joined)]
-    for spec in named or defaults:
+    for spec in named or ([] if sweep.card_version else defaults):
         try:
             if len(points := _points(spec, joined)):
                 found.append(Shown(spec, points))
@@ -55,7 +55,7 @@ def _points(spec: FigureSpec, joined: Mapping[str, pd.DataFrame]) -> pd.DataFram
     if spec.beside_w1:
         return hull_points(rows, spec)
     if spec.with_bounds:
-        return over_seeds(select(under_shift(rows), spec.where))
+        return over_seeds(shifted_rows(rows, spec))
     return curve_points(rows, spec)
 
 

@@ -57,6 +57,7 @@ class LineNames:
             key
             for key in self.keys
             if key not in SEEDS
+            and not key.startswith(("adapt", "measure"))
             and len(_values(points, key)) > 1
             and all(len(_values(own, key)) == 1 for own in lines.values())
         ]

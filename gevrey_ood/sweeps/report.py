@@ -9,8 +9,9 @@ import pandas as pd
 from gevrey_ood.console import align
 from gevrey_ood.evaluation import tables
 from gevrey_ood.evaluation.columns import TABLES
-from gevrey_ood.reporting import page
+from gevrey_ood.reporting import page, style
 from gevrey_ood.reporting.advice import UNLEARNT
+from gevrey_ood.reporting.card_figure import CAPTION, card_figure, standings
 from gevrey_ood.reporting.claims import judge
 from gevrey_ood.reporting.loss_tables import loss_tables, to_latex
 from gevrey_ood.reporting.summary import BASELINES, distinct_models
@@ -20,6 +21,7 @@ from gevrey_ood.runs.lock import locked
 from gevrey_ood.runs.run import FORMAT
 from gevrey_ood.sweeps import figures as drawing
 from gevrey_ood.sweeps.archive import keep_earlier_report
+from gevrey_ood.sweeps.card import cost_table, make_card
 from gevrey_ood.sweeps.experiment import Sweep
 from gevrey_ood.sweeps.states import State
 from gevrey_ood.workflow import raw_answers
@@ -28,9 +30,14 @@ from gevrey_ood.workflow.job import Job
 log = logging.getLogger(__name__)
 
 
-def write_report(sweep: Sweep, command: str, errors: Mapping[str, str]) -> list[str]:
-    """Returns a line for each job that lacks results. `errors` are this launch's, by run."""
-    states = [_state(job, errors) for job in sweep.jobs]
+def write_report(
+    sweep: Sweep, command: str, errors: Mapping[str, str], unfit: Mapping[str, str]
+) -> list[str]:
+    """Returns a line for each job that lacks results.
+
+    By run, `errors` are this launch's, and `unfit` says why a job of a card cannot run.
+    """
+    states = [_state(job, errors) for job in sweep.jobs if job.plan.id not in unfit]
     done = [state for state in states if state.evaluation]
     lacking = {s.job.plan.id: f"{s.job.name}: {s.name}" for s in states if s.name != "done"}
     missing = [lacking[state.job.plan.id] for state in states if not state.evaluation]
@@ -41,22 +48,34 @@ def write_report(sweep: Sweep, command: str, errors: Mapping[str, str]) -> list[
         log.warning(note)
     notes = [note for state in done for note in state.cautions()] + warnings
     notes = list(dict.fromkeys(notes + [line for line in lacking.values() if line not in missing]))
+    notes += [f"Left off the card: {cause}" for cause in dict.fromkeys(unfit.values())]
+    card = make_card(sweep, states, unfit) if sweep.card_version else pd.DataFrame()
+    costs = cost_table(sweep, done, joined["results"])
     every, folder = joined | {"claims": claims}, sweep.folder
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder / ".lock", sweep.name):
-        keep_earlier_report(folder, every, [spec.name for spec, _ in shown])
+        keep_earlier_report(
+            folder, every, [spec.name for spec, _ in shown] + ["card"] * bool(len(card))
+        )
         for name, table in every.items():
             if len(table) or name in ("results", "smoothness", "claims"):
                 tables.write(folder / f"{name}.csv", table)
+        tables.write(folder / "costs.csv", costs)
         figures = drawing.draw(sweep, shown, joined["results"], states)
+        if len(card):
+            tables.write(folder / "card.csv", card)
+            path = style.save(card_figure(card, sweep.jobs[0].plan.figure), folder / "card")
+            figures = {path: CAPTION} | figures
         losses = loss_tables(joined["results"])
         write_text(folder / "table.tex", to_latex(sweep.name, losses))
         written = {s.job.name: raw_answers.stored(s.job.plan.run, 3) for s in done}
+        summaries = page.whole_table("The card", standings(card)), page.whole_table("Costs", costs)
+        own_tables = [page.own_table(k, v) for k, v in joined.items() if k not in TABLES]
         html = page.render(
             figures, name=sweep.name, command=command, jobs=len(states), missing=missing,
             cautions=notes, claims=claims.to_dict("records"), tables=losses,
             smoothness=page.smoothness_table(joined["smoothness"]),
-            own_tables=[page.own_table(k, v) for k, v in joined.items() if k not in TABLES],
+            own_tables=[*summaries, *own_tables],
             exchanges={job: rows for job, rows in written.items() if rows},
         )  # fmt: skip
         write_text(folder / "report.html", html)
@@ -65,6 +84,9 @@ def write_report(sweep: Sweep, command: str, errors: Mapping[str, str]) -> list[
         _log(sweep, every, list(figures))
     if count := sum(UNLEARNT in note for note in notes):
         log.info("%d of %d models are %s; the report names them", count, len(done), UNLEARNT)
+    if len(card):
+        counts = page.whole_table("", standings(card))
+        print(align([counts.header, *counts.rows]))
     if len(claims):
         print(align([[row.verdict, row.claim] for row in claims.itertuples()], left=2))
     return list(lacking.values())

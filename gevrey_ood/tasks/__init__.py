@@ -7,9 +7,7 @@ from gevrey_ood.tasks.cot import ChainOfThought
 from gevrey_ood.tasks.cot_shifts import Permute, Scale
 from gevrey_ood.tasks.file import FileTask
 from gevrey_ood.tasks.file_shift import FileShift
-from gevrey_ood.tasks.latents import LatentSpace
-from gevrey_ood.tasks.linear import Linear
-from gevrey_ood.tasks.linear_shifts import (
+from gevrey_ood.tasks.function_shifts import (
     InputScale,
     LabelNoise,
     NewTasks,
@@ -18,6 +16,10 @@ from gevrey_ood.tasks.linear_shifts import (
     Subspace,
     WeightScale,
 )
+from gevrey_ood.tasks.function_task import FunctionTask
+from gevrey_ood.tasks.functions import Quadratic, ReluNet, Sparse, Tree
+from gevrey_ood.tasks.latents import LatentSpace
+from gevrey_ood.tasks.linear import Linear
 from gevrey_ood.tasks.markov import Concentration, Markov
 from gevrey_ood.tasks.mean_square import MeanSquare, Range
 from gevrey_ood.tasks.recall import Recall
@@ -34,6 +36,7 @@ __all__ = [
     "Drift",
     "FileShift",
     "FileTask",
+    "FunctionTask",
     "InputScale",
     "LabelNoise",
     "LatentShift",
@@ -47,13 +50,17 @@ __all__ = [
     "NoShift",
     "Orthant",
     "Permute",
+    "Quadratic",
     "Range",
     "Recall",
+    "ReluNet",
     "Scale",
     "Shift",
     "Skew",
+    "Sparse",
     "Subspace",
     "Task",
+    "Tree",
     "UnseenPairs",
     "WeightScale",
     "Worst",

@@ -113,6 +113,16 @@ class Corrupt(Shift):
             raise UserError(f"shift=corrupt replaces symbols, and task={task.name} has numbers")
 
     def sample(self, task: Task, rng: Generator, n: int) -> Array:
-        chains, others = task.sample(rng, n), task.sample(rng, n)
+        return self._corrupted(task, task.sample(rng, n), rng)
+
+    def rows(self, task: Task) -> Array | None:
+        """Each held-out row of a file once, so that no row counts as several."""
+        rows = task.test_rows()
+        return (
+            None if rows is None else self._corrupted(task, rows, generator(0, Stream.EVALUATION))
+        )
+
+    def _corrupted(self, task: Task, chains: Array, rng: Generator) -> Array:
+        others = task.sample(rng, len(chains))
         in_prompt = np.arange(chains.shape[1]) < task.shape[0]
         return np.where((rng.random(chains.shape) < self.share) & in_prompt, others, chains)

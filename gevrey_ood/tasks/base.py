@@ -123,6 +123,11 @@ class Task(Settings, ABC):
         """The task at each length that training mixes. Every batch has one, drawn uniformly."""
         return [self]
 
+    def places_like(self, other: "Task") -> Indices:
+        """For each position of `other`, one of ours in the same unit, or else the last."""
+        first = {unit: place for place, unit in reversed(list(enumerate(self.units())))}
+        return np.array([first.get(unit, sum(self.shape) - 1) for unit in other.units()])
+
     def changed(self, **settings: Any) -> Self:
         """A checked copy with other settings."""
         return self.parse(self.model_dump() | settings, "task")
@@ -278,6 +283,10 @@ class Shift(Settings, ABC):
     def rows(self, task: Any) -> Array | None:
         """All the chains of a shift that is a finite data set; otherwise None."""
         return None
+
+    def repeats_rows(self, task: Task) -> bool:
+        """Whether it draws, with replacement, from the held-out rows of a finite data set."""
+        return task.test_rows() is not None and self.rows(task) is None
 
     def has_steps(self, task: Any) -> bool:
         """False if only its prompts are known. The steps of its chains are then NaN."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from gevrey_ood.tasks.base import Array, Indices, Shift, Task
+from gevrey_ood.tasks.base import Array, Shift, Task
 from gevrey_ood.tasks.streams import Stream, generator
 
 BLOCK_NUMBERS = 2**18
@@ -105,12 +105,6 @@ def far_centre(task: Task) -> Array | None:
     mean, spread = training_scales(task, 256)
     far = (np.abs(mean) > FAR * spread) & (spread != 1)  # 1 stands for a constant
     return np.where(far, mean, 0.0) if far.any() else None
-
-
-def places_like(task: Task, other: Task) -> Indices:
-    """For each position of `other`, one of `task` in the same unit, or else the last."""
-    first = {unit: place for place, unit in reversed(list(enumerate(task.units())))}
-    return np.array([first.get(unit, sum(task.shape) - 1) for unit in other.units()])
 
 
 def has_untrained_steps(task: Task) -> bool:

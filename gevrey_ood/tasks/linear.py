@@ -1,39 +1,20 @@
-"""In-context linear regression, with the estimators that the field compares a model with."""
+"""In-context linear regression."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
+from numpy.random import Generator
+from pydantic import model_validator
 
-from gevrey_ood.tasks.base import Array, NextStep, NoShift, Shift
-from gevrey_ood.tasks.batches import TrainedOn
-from gevrey_ood.tasks.examples import Examples
-from gevrey_ood.tasks.linear_chains import LinearChains
-from gevrey_ood.tasks.linear_shifts import InputScale, LinearShift
-from gevrey_ood.tasks.worst import Worst
+from gevrey_ood.tasks.base import Array, NextStep
+from gevrey_ood.tasks.function_task import FunctionTask, ridge
 
-Estimator = Callable[[Array, Array, Array], Array]
-"""Demonstrations x (n, k, dim) and y (n, k), and queries (n, dim), to the queries' y, (n,)."""
-
-NEIGHBOURS = 3
 LEAST_RIDGE_NOISE = 0.1
 """Ridge expects at least this noise. Expecting none, it would be least squares over again."""
-EVERY_COUNT = 64
-"""Up to so many demonstrations, `by_demo` has each count. Each can cost a pass of its own."""
-
-
-def ridge(x: Array, y: Array, query: Array, penalty: float) -> Array:
-    """query·(XᵀX + penalty·I)⁻¹Xᵀy. With no penalty, the least squares fit of smallest norm."""
-    u, s, vt = np.linalg.svd(x, full_matrices=False)
-    gain = np.divide(s, s**2 + penalty, out=np.zeros_like(s), where=s > 1e-10 * s[:, :1])
-    return np.einsum("nr,nr,nr->n", (y[:, None] @ u)[:, 0], gain, (vt @ query[..., None])[..., 0])
-
-
-def nearest_neighbours(x: Array, y: Array, query: Array) -> Array:
-    """The mean y of the three demonstrations whose x is nearest."""
-    order = np.linalg.norm(x - query[:, None], axis=2).argsort(axis=1, kind="stable")
-    return np.take_along_axis(y, order[:, :NEIGHBOURS], axis=1).mean(axis=1)
+MAX_POOL_NUMBERS = 2**25
+"""The memoriser keeps dim² numbers for each weight vector of the pool."""
 
 
 def averaging(x: Array, y: Array, query: Array) -> Array:
@@ -41,17 +22,28 @@ def averaging(x: Array, y: Array, query: Array) -> Array:
     return np.einsum("nkd,nk,nd->n", x, y, query) / x.shape[1]
 
 
-class Linear(LinearChains):
-    """`task=linear`. `LinearChains` has its settings and says how a chain is drawn."""
+class Linear(FunctionTask):
+    """y = w·x/√dim, with w standard normal."""
 
-    def split_prompts(self, seen: Array) -> tuple[Array, Array, Array]:
-        """Prompts with any number k of demonstrations, as an `Estimator` takes them."""
-        demos, query = Examples(0, self.dim, 1).split(seen)
-        return demos[:, :, :-1], demos[:, :, -1], query
+    name = "linear"
+    linear_in_latent = True
 
-    def _predict(self, estimator: Estimator, seen: Array) -> Array:
-        x, y, query = self.split_prompts(seen)
-        return estimator(x, y, query) if y.size else np.zeros(len(seen))
+    @model_validator(mode="after")
+    def _pool_within_limits(self) -> Self:
+        if self.n_tasks and self.n_tasks > (most := MAX_POOL_NUMBERS // self.dim**2):
+            raise ValueError(
+                f"task.n_tasks={self.n_tasks}: with task.dim={self.dim} the limit is {most:,}"
+            )
+        return self
+
+    def draw_functions(self, rng: Generator, n: int) -> Array:
+        return rng.normal(size=(n, self.dim))
+
+    def apply(self, w: Array, x: Array) -> Array:
+        return np.einsum("nkd,nd->nk", x, w) / math.sqrt(self.dim)
+
+    def is_scale_free(self) -> bool:
+        return True
 
     def memorise(self, seen: Array) -> Array:
         """The posterior mean over the pool: each w weighs exp(-Σ(y_i - w·x_i/√dim)²/2·noise²)."""
@@ -76,33 +68,12 @@ class Linear(LinearChains):
 
     def references(self) -> dict[str, NextStep]:
         penalty = self.dim * max(self.noise, LEAST_RIDGE_NOISE) ** 2
-        estimators: dict[str, Estimator] = {
-            "least_squares": partial(ridge, penalty=0),
-            "ridge": partial(ridge, penalty=penalty),
-            "nearest_neighbours": nearest_neighbours,
-            "averaging": averaging,
-        }
-        own: dict[str, NextStep] = {k: partial(self._predict, f) for k, f in estimators.items()}
-        return own | ({"memoriser": self.memorise} if self.n_tasks else {}) | super().references()
+        own = self.of_estimators({"ridge": partial(ridge, penalty=penalty), "averaging": averaging})
+        own |= {"memoriser": self.memorise} if self.n_tasks else {}
+        every = own | super().references()
+        return {
+            name: every[name] for name in ("least_squares", "ridge", "nearest_neighbours")
+        } | every
 
-    def is_scale_free(self) -> bool:
-        return True
-
-    def references_read_any_length(self) -> bool:
-        return True
-
-    def query_stands_apart(self, shift: Shift) -> bool:
-        """A file or a user's shift may change the query alone, so those count too."""
-        if isinstance(shift, LinearShift):
-            return self.noisy_demos() or shift.sets_query_apart
-        return self.noisy_demos() or not isinstance(shift, NoShift | TrainedOn | Worst)
-
-    def demo_counts(self) -> list[int]:
-        every = range(0, self.n_demos, -(-self.n_demos // EVERY_COUNT))
-        return sorted({*every, self.n_demos, self.train_demos or 0})
-
-    def lipschitz(self, shift: Shift) -> list[float] | str:
-        return "w·x has no Lipschitz constant, since Gaussian weights and inputs have no bound"
-
-    def far_shift(self) -> Shift:
-        return InputScale(factor=2)
+    def learners(self) -> dict[str, NextStep]:
+        return {}

@@ -152,6 +152,7 @@ def _draw(task: Task, name: str, sample: Callable[[Generator], Array], n: int) -
 
 
 def _check_reference(task: Task, name: str, predictor: NextStep, chains: Array) -> None:
+    chains = chains[: 8 if getattr(predictor, "most_prompts", None) else None]
     for end in range(task.shape[0], sum(task.shape)):
         function = (
             task.space().predictor(predictor, task.shape) if task.space().classes else predictor

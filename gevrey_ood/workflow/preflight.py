@@ -41,9 +41,7 @@ def check(jobs: Sequence[Job]) -> None:
     for job in {(job.plan.variant, *(s.id for s in job.shifts)): job for job in jobs}.values():
         task = job.plan.task  # the tests check our own references, which are slow to set up
         check_task(task, job.shifts, references=not is_ours(type(task)))
-        job.plan.model.check_reads(task)
-        for shift in job.shifts:
-            job.plan.model.check_length(task, shift.applied(task)[0])
+        require_fitting(job)
     for job in (job for job in jobs if job.plan.adapters):
         _check_adapters(job)
     for plan in (job.plan for job in jobs):
@@ -56,6 +54,19 @@ def check(jobs: Sequence[Job]) -> None:
             log.warning(note)
     for plan in {_additions(job.plan): job.plan for job in jobs}.values():
         _check_additions(plan)
+
+
+def require_fitting(job: Job) -> None:
+    """Raise `UserError` if the model or the objective cannot work on the job's task."""
+    plan, task = job.plan, job.plan.task
+    plan.model.check_reads(task)
+    for shift in job.shifts:
+        plan.model.check_length(task, shift.applied(task)[0])
+    trains = plan.trains and not plan.evaluates_only
+    if trains and (reason := task.space().why_not_smooth) and plan.objective.identity():
+        raise UserError(
+            f"objective={plan.objective.name} has no meaning on task={task.name}: {reason}"
+        )
 
 
 def _check_adapters(job: Job) -> None:
@@ -118,6 +129,12 @@ def _check_additions(plan: Plan) -> None:
 def notes_on(task: Task, shifts: Sequence[Shift], learnt: Task | None = None) -> list[str]:
     """Warnings about the data. A model that has `learnt` another file may have seen a shift's."""
     notes = task.notes() + [note for shift in shifts for note in shift.notes(task)]
+    notes += [
+        f"shift={shift.name} draws the file's held-out rows with replacement, so its standard "
+        "errors are too low; its `rows` could give each once"
+        for shift in shifts
+        if shift.repeats_rows(task)
+    ]
     files = (shift for shift in shifts if isinstance(shift, FileShift))
     return notes + [note for shift in files if learnt for note in shift.notes(learnt)]
 

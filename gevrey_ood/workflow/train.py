@@ -200,7 +200,12 @@ class Training:
         run, state = self.plan.run, self.module.state
         if state.history:
             tables.write(run.history, pd.DataFrame(state.history))
-        run.update(step=state.train_step, batches=state.batches, seconds=round(state.seconds, 2))
+        run.update(
+            step=state.train_step,
+            batches=state.batches,
+            seconds=round(state.seconds, 2),
+            parameters=sum(p.numel() for p in self.module.trained),
+        )
 
     def _finish(self, invocation: Invocation) -> None:
         """Old rows go before new weights come, so that a kill never leaves the two together."""

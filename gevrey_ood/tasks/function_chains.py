@@ -1,13 +1,14 @@
-"""The data of in-context linear regression (Garg et al. 2022, arXiv 2208.01066)."""
+"""In-context regression: examples of a drawn function (Garg et al. 2022, arXiv 2208.01066)."""
 
-import math
+from abc import abstractmethod
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
 from pydantic import model_validator
 
+from gevrey_ood.errors import UserError
 from gevrey_ood.presets import default
 from gevrey_ood.tasks.base import MAX_LENGTH, Array, Indices
 from gevrey_ood.tasks.demonstrated import Demonstrated
@@ -15,29 +16,29 @@ from gevrey_ood.tasks.keys import Seed
 from gevrey_ood.tasks.latents import LatentSpace
 from gevrey_ood.tasks.streams import Stream, generator
 
-MAX_POOL_NUMBERS = 2**25
-"""The memoriser keeps dim² numbers for each weight vector of the pool."""
-
 
 class Draw(NamedTuple):
     """What n chains are made from. The last of the examples is the query."""
 
     w: Array
-    """(n, dim)."""
+    """The latents, (n, p)."""
     x: Array
     """(n, examples, dim)."""
     error: Array
     """What is added to each y, (n, examples)."""
+    gain: float = 1.0
+    """What the function is multiplied by."""
 
 
-class LinearChains(Demonstrated):
-    """Examples (x, y) that share one w, with y = w·x/√dim, and x and w standard normal.
+class FunctionChains(Demonstrated):
+    """Examples (x, y) that share one function, whose latent is w. x is standard normal.
 
     A chain is x_1, y_1, x_2, y_2 and so on. Its one step is the query's y. With `n_tasks`, w comes
     from a fixed pool of so many (Raventós et al. 2023, arXiv 2306.15063).
     """
 
-    name = "linear"
+    linear_in_latent: ClassVar[bool] = False
+    """Whether a multiple of w gives that multiple of the function."""
 
     dim: int = default("task/linear", "task.dim", ge=1)
     n_demos: int = default("task/linear", "task.n_demos", ge=1, le=1000)
@@ -53,11 +54,15 @@ class LinearChains(Demonstrated):
                 f"task.dim={self.dim} with task.n_demos={self.n_demos} gives chains of "
                 f"{sum(self.shape):,} numbers; the limit is {MAX_LENGTH:,}"
             )
-        if self.n_tasks and self.n_tasks > (most := MAX_POOL_NUMBERS // self.dim**2):
-            raise ValueError(
-                f"task.n_tasks={self.n_tasks}: with task.dim={self.dim} the limit is {most:,}"
-            )
         return self
+
+    @abstractmethod
+    def draw_functions(self, rng: Generator, n: int) -> Array:
+        """The latents of n functions, (n, p)."""
+
+    @abstractmethod
+    def apply(self, w: Array, x: Array) -> Array:
+        """Latents (n, p) and inputs (n, k, dim) to their y, (n, k)."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -65,13 +70,13 @@ class LinearChains(Demonstrated):
 
     @cached_property
     def pool(self) -> Array | None:
-        """(n_tasks, dim). A larger pool of the same `split_seed` begins with the smaller one."""
+        """(n_tasks, p). For `linear`, a larger pool of one `split_seed` begins with the smaller."""
         if self.n_tasks is None:
             return None
-        return generator(self.split_seed, Stream.SPLIT).normal(size=(self.n_tasks, self.dim))
+        return self.draw_functions(generator(self.split_seed, Stream.SPLIT), self.n_tasks)
 
     def draw_weights(self, rng: Generator, n: int) -> Array:
-        return rng.normal(size=(n, self.dim)) if self.pool is None else rng.choice(self.pool, n)
+        return self.draw_functions(rng, n) if self.pool is None else rng.choice(self.pool, n)
 
     def draw_examples(self, rng: Generator, n: int, clean: bool = True) -> Array:
         """Each example's x and its error, (n, examples, dim + 1). `clean` spares the query."""
@@ -85,8 +90,13 @@ class LinearChains(Demonstrated):
         return _parts(self.draw_weights(rng, n), self.draw_examples(rng, n, clean))
 
     def render(self, draw: Draw) -> Array:
-        y = np.einsum("nkd,nd->nk", draw.x, draw.w) / math.sqrt(self.dim) + draw.error
-        return np.dstack([draw.x, y]).reshape(len(y), -1)
+        if np.ndim(draw.w) != 2 or len(draw.w) != len(draw.x):
+            raise UserError(
+                f"{self.name}.draw_functions must return (n, p), not {np.shape(draw.w)}"
+            )
+        if np.shape(y := self.apply(draw.w, draw.x)) != draw.error.shape:
+            raise UserError(f"{self.name}.apply must return {draw.error.shape}, not {np.shape(y)}")
+        return np.dstack([draw.x, draw.gain * y + draw.error]).reshape(len(y), -1)
 
     def sample(self, rng: Generator, n: int) -> Array:
         return self.render(self.draw(rng, n))

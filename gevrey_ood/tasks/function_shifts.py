@@ -1,4 +1,4 @@
-"""The shifts of in-context linear regression.
+"""The shifts of in-context regression.
 
 Each changes what the task itself has drawn, so a shifted chain is coupled with the unshifted one.
 """
@@ -13,26 +13,33 @@ from numpy.random import Generator
 from gevrey_ood.errors import UserError
 from gevrey_ood.presets import default
 from gevrey_ood.tasks.base import Array, Shift
-from gevrey_ood.tasks.linear_chains import Draw, LinearChains
+from gevrey_ood.tasks.function_chains import Draw, FunctionChains
 
 
-class LinearShift(Shift):
-    fits = LinearChains
+class FunctionShift(Shift):
+    fits = FunctionChains
 
     @abstractmethod
-    def change(self, task: LinearChains, draw: Draw, rng: Generator) -> Draw:
+    def change(self, task: FunctionChains, draw: Draw, rng: Generator) -> Draw:
         """The shifted parts of the chains."""
 
-    def sample(self, task: LinearChains, rng: Generator, n: int) -> Array:
-        return self.sample_with_latents(task, rng, n)[1]
+    def sample(self, task: FunctionChains, rng: Generator, n: int) -> Array:
+        return task.render(self.change(task, task.draw(rng, n), rng))
+
+    def check(self, task: Any) -> None:
+        if not isinstance(task, FunctionChains):
+            raise UserError(
+                f"shift={self.name} does not fit task={task.name}; it needs task=linear or another "
+                "FunctionTask"
+            )
 
     def sample_with_latents(
-        self, task: LinearChains, rng: Generator, n: int
-    ) -> tuple[Array, Array]:
+        self, task: FunctionChains, rng: Generator, n: int
+    ) -> tuple[Array, Array] | None:
         draw = self.change(task, task.draw(rng, n), rng)
-        return draw.w, task.render(draw)
+        return (draw.w, task.render(draw)) if draw.gain == 1 else None
 
-    def notes(self, task: LinearChains) -> list[str]:
+    def notes(self, task: FunctionChains) -> list[str]:
         apart = (
             f"shift={self.name} makes the demonstrations unlike the query, so the forecast is of "
             "their loss and not of the query's"
@@ -40,7 +47,7 @@ class LinearShift(Shift):
         return [apart] if self.sets_query_apart else []
 
 
-class InputScale(LinearShift):
+class InputScale(FunctionShift):
     """Every x becomes factor·x."""
 
     name = "input_scale"
@@ -48,20 +55,22 @@ class InputScale(LinearShift):
 
     factor: float = default("shift/input_scale", "factor", gt=0, le=1e6)
 
-    def change(self, task: LinearChains, draw: Draw, rng: Generator) -> Draw:
+    def change(self, task: FunctionChains, draw: Draw, rng: Generator) -> Draw:
         return draw._replace(x=self.factor * draw.x)
 
 
-class WeightScale(LinearShift):
-    """w becomes factor·w."""
+class WeightScale(FunctionShift):
+    """The function is multiplied by `factor`. For `linear`, w becomes factor·w."""
 
     name = "weight_scale"
     key = "factor"
 
     factor: float = default("shift/weight_scale", "factor", gt=0, le=1e6)
 
-    def change(self, task: LinearChains, draw: Draw, rng: Generator) -> Draw:
-        return draw._replace(w=self.factor * draw.w)
+    def change(self, task: FunctionChains, draw: Draw, rng: Generator) -> Draw:
+        if task.linear_in_latent:
+            return draw._replace(w=self.factor * draw.w)
+        return draw._replace(gain=self.factor)
 
 
 def _stretched(x: Array, scales: Array, rng: Generator) -> Array:
@@ -73,12 +82,12 @@ def _stretched(x: Array, scales: Array, rng: Generator) -> Array:
     return stretched
 
 
-def _require_directions(shift: Shift, task: LinearChains) -> None:
+def _require_directions(shift: Shift, task: FunctionChains) -> None:
     if task.dim < 2:
         raise UserError(f"task.dim=1: shift={shift.name} needs two dimensions or more")
 
 
-class Skew(LinearShift):
+class Skew(FunctionShift):
     """x has the spread 1/i^power along axis i of a random rotation, at the same total variance."""
 
     name = "skew"
@@ -86,16 +95,16 @@ class Skew(LinearShift):
 
     power: float = default("shift/skew", "power", ge=0, le=100)
 
-    def check(self, task: LinearChains) -> None:
+    def check(self, task: FunctionChains) -> None:
         super().check(task)
         _require_directions(self, task)
 
-    def change(self, task: LinearChains, draw: Draw, rng: Generator) -> Draw:
+    def change(self, task: FunctionChains, draw: Draw, rng: Generator) -> Draw:
         scales = np.arange(1.0, task.dim + 1) ** -self.power
         return draw._replace(x=_stretched(draw.x, scales / np.sqrt(np.mean(scales**2)), rng))
 
 
-class Subspace(LinearShift):
+class Subspace(FunctionShift):
     """x is projected onto a random subspace of ⌊share·dim⌋ dimensions, and at least one.
 
     With `rescale`, it is then stretched to its total variance of before, as Garg et al. do.
@@ -110,23 +119,23 @@ class Subspace(LinearShift):
     def identity(self) -> dict[str, Any]:
         return {k: v for k, v in super().identity().items() if k != "rescale" or self.rescale}
 
-    def check(self, task: LinearChains) -> None:
+    def check(self, task: FunctionChains) -> None:
         super().check(task)
         _require_directions(self, task)
 
-    def rank(self, task: LinearChains) -> int:
+    def rank(self, task: FunctionChains) -> int:
         return max(1, math.floor(round(self.share * task.dim, 9)))
 
-    def change(self, task: LinearChains, draw: Draw, rng: Generator) -> Draw:
+    def change(self, task: FunctionChains, draw: Draw, rng: Generator) -> Draw:
         kept = (np.arange(task.dim) < self.rank(task)).astype(float)
         stretch = math.sqrt(task.dim / self.rank(task)) if self.rescale else 1
         return draw._replace(x=_stretched(draw.x, stretch * kept, rng))
 
-    def what_moved(self, task: LinearChains) -> str:
+    def what_moved(self, task: FunctionChains) -> str:
         return f"the inputs span {self.rank(task)} of {task.dim} dimensions"
 
 
-class Orthant(LinearShift):
+class Orthant(FunctionShift):
     """The demonstrations share random signs in the first ⌈share·dim⌉ entries. The query is free."""
 
     name = "orthant"
@@ -135,14 +144,14 @@ class Orthant(LinearShift):
 
     share: float = default("shift/orthant", "share", gt=0, le=1)
 
-    def change(self, task: LinearChains, draw: Draw, rng: Generator) -> Draw:
+    def change(self, task: FunctionChains, draw: Draw, rng: Generator) -> Draw:
         x, fixed = draw.x.copy(), max(1, math.ceil(round(self.share * task.dim, 9)))
         # The first demonstration's signs are as random as any, and they leave it in place.
         x[:, :-1, :fixed] = np.copysign(x[:, :-1, :fixed], x[:, :1, :fixed])
         return draw._replace(x=x)
 
 
-class LabelNoise(LinearShift):
+class LabelNoise(FunctionShift):
     """The demonstrations' y get Gaussian noise of spread `std`. The query is scored without it."""
 
     name = "label_noise"
@@ -151,21 +160,21 @@ class LabelNoise(LinearShift):
 
     std: float = default("shift/label_noise", "std", ge=0, le=1e6)
 
-    def change(self, task: LinearChains, draw: Draw, rng: Generator) -> Draw:
+    def change(self, task: FunctionChains, draw: Draw, rng: Generator) -> Draw:
         error = draw.error.copy()
         error[:, :-1] += self.std * rng.normal(size=error[:, :-1].shape)
         return draw._replace(error=error)
 
 
-class NewTasks(LinearShift):
-    """In this `share` of the prompts, w comes from the Gaussian and not from the pool."""
+class NewTasks(FunctionShift):
+    """In this `share` of the prompts, w is new and not from the pool."""
 
     name = "new_tasks"
     key = "share"
 
     share: float = default("shift/new_tasks", "share", gt=0, le=1)
 
-    def check(self, task: LinearChains) -> None:
+    def check(self, task: FunctionChains) -> None:
         super().check(task)
         if task.n_tasks is None:
             raise UserError(
@@ -173,9 +182,9 @@ class NewTasks(LinearShift):
                 "task.n_tasks=32; with none, every prompt has a new task already"
             )
 
-    def change(self, task: LinearChains, draw: Draw, rng: Generator) -> Draw:
-        new = rng.normal(size=draw.w.shape)
+    def change(self, task: FunctionChains, draw: Draw, rng: Generator) -> Draw:
+        new = task.draw_functions(rng, len(draw.w))
         return draw._replace(w=np.where(rng.random((len(new), 1)) < self.share, new, draw.w))
 
-    def disjoint(self, task: LinearChains) -> bool:
+    def disjoint(self, task: FunctionChains) -> bool:
         return self.share == 1

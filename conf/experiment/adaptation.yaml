@@ -1,0 +1,69 @@
+# Every remedy side by side: two that train again, and the adapters on the plain model.
+name: adaptation
+overrides:
+  - seed=0,1,2
+  - eval.n=1024
+  - eval.by_demo=false
+  - eval.figures=false
+  - eval.distance=false
+  - eval.hull=false
+  - eval.bounds=false
+  - eval.smoothness=false
+  - eval.forecast=false
+  - figure.width=6.75
+parts:
+  cot: [task=cot, &betas "beta=0.45,1.22,1.55", "adapt=[residual,finetune]"]
+  cot_curvature: [task=cot, *betas, objective=curvature]
+  cot_normfree: [task=cot, *betas, model=normfree]
+  mean_square: [task=mean_square, &ks "k=0,5", adapt=finetune, ++adapt.labels=true, measure=labels]
+  mean_square_curvature: [task=mean_square, *ks, objective=curvature]
+  mean_square_normfree: [task=mean_square, *ks, model=normfree]
+  linear: [task=linear, &factors "shift.factor=0.333,3", "adapt=[residual,rescale,finetune]"]
+  linear_curvature: [task=linear, *factors, objective=curvature]
+  linear_normfree: [task=linear, *factors, model=normfree, model.layers=3]
+
+figures:
+  - name: adaptation
+    title: Remedies for a shift
+    where: { shift_type: [scale, range, input_scale] }
+    panels: task
+    references: [nearest_demo, nearest_neighbours]
+  - name: labelled_prompts
+    title: Mean square at k = 5, after tuning on labelled prompts
+    table: labels
+    where: { shift_id: range(k=5) }
+    x: prompts
+    y: loss
+    xscale: log
+    yscale: log
+
+claims:
+  - claim: On cot at beta = 1.55, residual lowers the loss 1,000 times
+    times: 0.001
+    right: { column: mse, where: { predictor: model } }
+    <<: &residual
+      rule: below
+      where: { shift_id: scale(beta=1.55), mode: autoregressive, step: 2, model: gpt2, objective: mse }
+      left: { column: mse, where: { predictor: model+residual } }
+      by: [task]
+  - claim: There it beats nearest_demo
+    right: { column: mse, where: { predictor: nearest_demo } }
+    <<: *residual
+  - claim: There it has under half the loss of its control, which has no model
+    times: 0.5
+    right: { column: mse, where: { predictor: local_linear } }
+    <<: *residual
+  - claim: With rescale, linear regression on scaled inputs stays within 1.2 times the model's nmse in distribution
+    rule: below
+    times: 1.2
+    where: { task: linear, mode: autoregressive, model: gpt2_deep, objective: mse }
+    left: { column: nmse, where: { predictor: model+rescale, shift_id: input_scale(factor=3) } }
+    right: { column: nmse, where: { predictor: model, shift_type: none } }
+    by: [task]
+  - claim: Tuning on a shift at most doubles the loss in distribution
+    rule: below
+    times: 2
+    where: { task: cot, mode: autoregressive, step: 2, model: gpt2, objective: mse }
+    left: { column: unshifted_loss, where: { predictor: model+finetune, shift_id: scale(beta=1.55) } }
+    right: { column: mse, where: { predictor: model, shift_type: none } }
+    by: [task]

@@ -1,0 +1,3 @@
+_target_: sines.Sines
+dim: 3
+n_demos: 15

@@ -1,0 +1,120 @@
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from sklearn.linear_model import LinearRegression
+from sklearn.neighbors import KNeighborsRegressor
+
+import gevrey_ood as go
+from examples.sines import Sines
+from gevrey_ood.errors import UserError
+from gevrey_ood.settings import digest
+from gevrey_ood.sweeps.card import _cell
+from tests.helpers import ROOT, table
+
+RNG = np.random.default_rng
+QUICK = {"n": 32, "distance": False, "hull": False, "references": False}
+SHIFTS = "input_scale", "weight_scale", "skew", "subspace", "orthant", "label_noise", "new_tasks"
+
+
+@pytest.mark.parametrize("name", ["sparse", "relu_net", "tree", "quadratic"])
+def test_each_function_has_a_variance_of_1_and_takes_every_shift(name):
+    task = go.make_task(name)
+    chains = task.sample(RNG(0), 8192)
+    assert (chains[:, -1] ** 2).mean() == pytest.approx(1, abs=0.12)
+    tripled = go.make_shift("weight_scale", factor=3).sample(task, RNG(0), 8192)
+    np.testing.assert_allclose(tripled[:, -1], 3 * chains[:, -1], atol=1e-12)
+    go.check_task(task.changed(n_tasks=4), [go.make_shift(s) for s in (*SHIFTS, "drift", "length")])
+
+
+def test_the_functions_have_their_closed_forms():
+    x = np.array([[[1.0, -2], [-1, 2]]])
+
+    def at(name, w, **settings):
+        return list(go.make_task(name, dim=2, **settings).apply(np.array([w], float), x)[0])
+
+    assert at("relu_net", [1, 1, 3], hidden=1) == [0, 3]
+    assert at("quadratic", [2, 1]) == pytest.approx([6**0.5] * 2)
+    assert at("tree", [1, 0, 0, 1, 0, 1, 10, 20, 30, 40], depth=2) == [30, 20]
+    assert ((go.make_task("sparse").draw_functions(RNG(0), 99) != 0).sum(axis=1) == 2).all()
+
+
+def test_a_users_function_gets_shifts_references_the_forecast_and_the_worst_shift():
+    task = Sines(dim=2, n_demos=4)
+    shifts = [go.make_shift("skew"), go.make_shift("worst", budget=0.1)]
+    exact = task.references()["least_squares"]
+    rows = go.evaluate(exact, task, shifts, **QUICK | {"references": True, "n": 8})
+    assert {"boosting", "kernel_ridge", "nearest_neighbours"} <= set(rows["predictor"])
+    assert rows.query("predictor == 'model'")["mse_forecast"].notna().sum() == 6
+
+
+def test_an_estimator_learns_in_context_and_a_slow_one_gets_fewer_prompts():
+    task = go.make_task("linear", dim=2, n_demos=4)
+    fitted = go.estimator_predictor(LinearRegression(), task, most_prompts=5)
+    rows = go.evaluate(fitted, task, go.make_shift("input_scale"), **QUICK)
+    assert rows["mse"].max() < 1e-20 and set(rows["n"]) == {5}
+    assert set(rows["model"]) == {"LinearRegression"}
+    three = go.estimator_predictor(KNeighborsRegressor(3), task)
+    prompts = task.sample(RNG(0), 8)[:, :-1]
+    np.testing.assert_allclose(three(prompts), task.references()["nearest_neighbours"](prompts))
+    assert list(go.evaluate(three, task, table="by_demo", **QUICK)["failed_share"]) == [
+        0,
+        1,
+        1,
+        0,
+        0,
+    ]
+    with pytest.raises(UserError, match="KNeighborsRegressor cannot fit a prompt's 4 demo"):
+        go.evaluate(go.estimator_predictor(KNeighborsRegressor(5), task), task, **QUICK)
+    with pytest.raises(UserError, match="has no demonstrations"):
+        go.estimator_predictor(LinearRegression(), go.make_task("mean_square"))
+
+
+@pytest.mark.parametrize(
+    ("losses", "verdict"),
+    [
+        ([0.1, 0.2, 0.15], "won"),
+        ([3, 4, 5], "lost"),
+        ([0.1, 9, 1], "undecided"),
+        ([0.9], "undecided"),
+        ([0.5], "won"),
+        ([0.1, np.inf], "diverged"),
+    ],
+)
+def test_a_cell_is_judged_against_the_best_simple_reference(losses, verdict):
+    rows = pd.DataFrame(
+        {"predictor": name, "seed": seed, "mse": mse, "mse_se": 0.1 * mse, "accuracy": np.nan}
+        | {"failed_share": float(np.isinf(mse))}
+        for seed, loss in enumerate(losses)
+        for name, mse in {"model": loss, "solver": 0, "constant": 9, "nearest_demo": 1}.items()
+    )
+    cell = _cell(rows)
+    assert (cell["reference"], cell["reference_score"], cell["verdict"]) == (
+        "nearest_demo",
+        1,
+        verdict,
+    )
+    assert cell["score"] == pytest.approx(np.mean(losses))
+
+
+def test_a_change_to_the_suite_needs_a_new_version():
+    suite = yaml.safe_load((ROOT / "conf/experiment/suite.yaml").read_text())
+    assert (suite["card"], digest([suite["overrides"], suite["parts"]])) == ("1", "75dfaa55")
+
+
+@pytest.mark.slow
+def test_a_users_mixer_gets_a_card_that_says_what_cannot_run(cli, tmp_path):
+    mixer = ["--config-dir", ROOT / "examples", "model=mini", "model.mixer=averaging.Decaying"]
+    small = ["trainer.max_steps=2", "eval.n=8", "logger=none", "hydra/launcher=basic", "name=card"]
+    shown = cli("sweep", "experiment=suite", *mixer, "objective=curvature", *small)
+    assert "left off the card: objective=curvature has no meaning on task=recall" in shown.err
+    card, results = (table(tmp_path / "runs/card", name) for name in ("card", "results"))
+    assert card["task"].nunique() == 8 and set(results["model"]) == {"mini"}
+    assert set(card.query("verdict == 'cannot run'")["task"]) == {"markov", "recall", "compose"}
+    assert set(card["version"]) == {"1, changed by trainer.max_steps=2 eval.n=8"}
+    scored = (
+        results.query("task == 'cot' and predictor == 'model'").groupby("shift_id")["mse"].last()
+    )
+    assert card.query("task == 'cot'").set_index("shift_id")["score"].to_dict() == scored.to_dict()
+    assert card.query("task == 'cot'")["parameters"].gt(0).all()
+    assert (tmp_path / "runs/card/card.png").exists()
