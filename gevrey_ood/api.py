@@ -35,7 +35,7 @@ from gevrey_ood.reporting import run_figures, style
 from gevrey_ood.reporting.advice import overflowed
 from gevrey_ood.reporting.report_settings import Look
 from gevrey_ood.reporting.series import with_series
-from gevrey_ood.reporting.summary import under_shift
+from gevrey_ood.reporting.summary import apart_by_settings, under_shift
 from gevrey_ood.runs.files import require_writable
 from gevrey_ood.runs.run import Run
 from gevrey_ood.runs.sources import all_files
@@ -228,6 +228,7 @@ def adapt(
         )
     found = chosen.adapt(model, task, prompts, generator(model.seed, Stream.MEASUREMENT))
     adapted = copy.copy(task.space().predictor(found, task.shape))
+    adapted.most_prompts = model.most_prompts
     made_with = chosen.model_dump(), None if prompts is None else content_hash(prompts)
     adapted.origin = derived_origin(predictor, chosen.label, made_with)
     return adapted
@@ -367,7 +368,7 @@ def plot(
         results = results.assign(**{c: np.nan for c in names("by_demo") if c not in results})
         return _saved(run_figures.demos_figure(with_series(results), size), path)
     named = results["series"].fillna("").to_numpy() if "series" in results else None
-    results = tables.frame("results", results.to_dict("records"))
+    results = apart_by_settings(tables.frame("results", results.to_dict("records")))
     results = with_series(results) if named is None else results.assign(series=named)
     kinds = list(under_shift(results)["shift_type"].unique())
     if against == "distance":

@@ -2,6 +2,7 @@ from typing import ClassVar
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LinearRegression
 
 import gevrey_ood as go
 from gevrey_ood.adapters.residual import affine_fit
@@ -168,3 +169,14 @@ def test_bad_input_names_the_key_before_training(cli, tmp_path, overrides, cause
         cause in cli("train", "--config-dir", ROOT / "examples", *overrides.split(), status=1).err
     )
     assert not list(tmp_path.glob("runs/*"))
+
+
+def test_unlike_settings_are_never_one_line_and_a_slow_model_sets_the_prompts(cli, run):
+    for beta, steps in ((1.2, 1), (1.3, 2)):
+        given = [f"beta={beta}", f"adapt.steps={steps}", "shift.grid=[]", "eval.figures=true"]
+        cli("evaluate", f"run={run}", "adapt=finetune", *given)
+    drawn = table(run, "loss_vs_scale").groupby("line")["x"].agg(set)
+    assert (drawn["model+finetune steps=1"], drawn["model+finetune steps=2"]) == ({1.2}, {1.3})
+    assert "1 incomplete" in cli("sweep", *TINY, "adapt=finetune", "adapt.n=3", "dry_run=true").out
+    slow = go.estimator_predictor(LinearRegression(), COT, most_prompts=4)
+    assert set(go.evaluate(slow, COT, adapt="residual", **QUICK)["n"]) == {4}

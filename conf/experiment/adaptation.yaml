@@ -15,7 +15,7 @@ parts:
   cot: [task=cot, &betas "beta=0.45,1.22,1.55", "adapt=[residual,finetune]"]
   cot_curvature: [task=cot, *betas, objective=curvature]
   cot_normfree: [task=cot, *betas, model=normfree]
-  mean_square: [task=mean_square, &ks "k=0,5", adapt=finetune, ++adapt.labels=true, measure=labels]
+  mean_square: [task=mean_square, &ks "k=0,5", adapt=finetune, adapt.labels=true, measure=labels]
   mean_square_curvature: [task=mean_square, *ks, objective=curvature]
   mean_square_normfree: [task=mean_square, *ks, model=normfree]
   linear: [task=linear, &factors "shift.factor=0.333,3", "adapt=[residual,rescale,finetune]"]

@@ -17,7 +17,13 @@ from gevrey_ood.reporting.loss import loss_label, with_loss
 from gevrey_ood.reporting.loss_figure import loss_figure
 from gevrey_ood.reporting.model_figure import model_figure, model_points
 from gevrey_ood.reporting.report_settings import FigureSpec, Look
-from gevrey_ood.reporting.summary import final_answers_alone, of_the_model, select, under_shift
+from gevrey_ood.reporting.summary import (
+    apart_by_settings,
+    final_answers_alone,
+    of_the_model,
+    select,
+    under_shift,
+)
 from gevrey_ood.reporting.terminal import percent, shift_names
 from gevrey_ood.runs.files import require_writable
 from gevrey_ood.runs.run import Run
@@ -36,7 +42,7 @@ def compare(paths: Sequence[str], out: Path, look: Look) -> None:
     found = (out / p if not Path(p).exists() and (out / p).is_dir() else p for p in paths)
     runs = dict(zip(LETTERS, map(Run.open, found), strict=False))
     differing = _differing({letter: _settings(run) for letter, run in runs.items()})
-    rows = _shared(runs)
+    rows = apart_by_settings(_shared(runs))
     print(align([[letter, str(run.path)] for letter, run in runs.items()], left=2), end="\n\n")
     lines = [["setting", *runs], *([key, *own.values()] for key, own in differing.items())]
     print(align(lines, left=len(runs) + 1) if differing else "No setting differs.", end="\n\n")

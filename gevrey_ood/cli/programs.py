@@ -185,7 +185,7 @@ def _combinations(given: DictConfig | Grid) -> list[list[str]]:
 def _as_typed(grid: Grid) -> list[str]:
     """The grid's overrides, without the `++` that `prepare` may have put before them."""
     typed = command_line.get().overrides
-    forced = {key_of(o) for o in typed if not re.match(r"\+\+|\+?measure\.", o)}
+    forced = {key_of(o) for o in typed if not re.match(r"\+\+|\+?(measure|adapt)\.", o)}
     return [o.removeprefix("++") if key_of(o) in forced else o for o in grid.overrides]
 
 

@@ -43,11 +43,15 @@ def tidy(overrides: Sequence[str], lists: bool, groups: Sequence[str] = GROUPS) 
         _quote_path(sortable(o.removeprefix("+") if key_of(o) in groups else o), lists)
         for o in overrides
     ]
-    # A stored run may have the key already, and a measurement's defaults stand in no YAML file.
-    tidied = [re.sub(r"^\+?(measure|adapt)\.", r"++\1.", override) for override in tidied]
+    tidied = list(map(opened, tidied))
     for override in tidied:
         parse(override)
     return tidied
+
+
+def opened(override: str) -> str:
+    """A stored run may have such a key already, and a class's defaults stand in no YAML file."""
+    return re.sub(r"^\+?(measure|adapt)\.", r"++\1.", override)
 
 
 def sortable(override: str) -> str:

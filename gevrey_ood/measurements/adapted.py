@@ -58,6 +58,8 @@ class Adapted(OnPrompts):
         beside = {k: space.predictor(f, task.shape) for k, f in adapter.controls(task).items()}
         if _spares_rows(adapter, task, shift):
             beside["model+none"] = predictor
+        for each in (adapted, *beside.values()):
+            each.most_prompts = predictor.most_prompts
         rows = score(task, {self.name: adapted} | beside, sample, shift if self.by_demo else None)
         results = [row for row in rows if "demos" not in row]
         at_home = []
@@ -129,6 +131,8 @@ class Labels(Measurement):
 
     counts: list[int] = default("measure/labels", "labels.counts", min_length=2)
     n: int = default("measure/labels", "labels.n", ge=2)
+    steps: int = default("adapt/finetune", "finetune.steps")
+    lr: float = default("adapt/finetune", "finetune.lr")
 
     def under(self, task: Task, shifts: Sequence[Shift]) -> Sequence[Shift]:
         return [shift for shift in super().under(task, shifts)[1:] if shift.has_steps(task)]
@@ -136,7 +140,8 @@ class Labels(Measurement):
     def measure(self, predictor: Predictor, task: Task, shift: Shift, rng: Generator) -> Any:
         rows, metric = [], task.space().metric
         for count in self.counts:
-            adapter = Finetune.parse({"n": count, "labels": True}, "measure.labels")
+            tuning = {"n": count, "labels": True, "steps": self.steps, "lr": self.lr}
+            adapter = Finetune.parse(tuning, "measure.labels")
             chains, sample = given_and_scored(adapter, task, shift, predictor.seed, self.n)
             last = score(task, {"": adapter.adapt(predictor, task, chains, rng)}, sample)[-1]
             rows.append((count, last[metric], last.get(f"{metric}_se")))

@@ -150,7 +150,7 @@ def draw_references(
         look = {"color": colour, "ls": dash, "marker": marker, "lw": 0.8, "zorder": 1.9}
         own = points[points["predictor"] == name]
         if name.startswith("model+"):
-            look |= {"ls": "-", "lw": 1.0, "ms": 4}
+            look |= {"ls": "-", "lw": 1.0, "marker": "^vD<>"[names.index(name) % 5]}
         else:
             own = own.assign(low=math.nan, high=math.nan)
         found = []
@@ -171,7 +171,9 @@ def _draw_reference(panel: Axes, rows: pd.DataFrame, label: str, look: dict[str,
         record(panel, rows[exact], "y", label)
     if exact.all():
         panel.plot([], [], label=f"{look['label']} (exact)", ls="none")
-    lone = {"ms": 10, "mew": 1.2} if (~exact).sum() == 1 else {}  # it has no line to be seen by
+    lone = (
+        {"ms": 10, "mew": 1.2} if (~exact).sum() == 1 and look["ls"] != "-" else {}
+    )  # it has no line to be seen by
     draw_line(panel, rows[~exact], "y", label, **look | lone)
 
 

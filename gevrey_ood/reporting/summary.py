@@ -76,6 +76,19 @@ def of_the_model(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[(names == "model") | names.str.startswith(BESIDE_THE_MODEL)]
 
 
+def apart_by_settings(rows: pd.DataFrame) -> pd.DataFrame:
+    """Where one adapter's rows have unlike settings, those that differ follow its name."""
+    if "adapt_settings" not in rows:
+        return rows
+    names = rows["predictor"].copy()
+    for _, own in rows.dropna(subset="adapt_settings").groupby("predictor")["adapt_settings"]:
+        shared = set.intersection(*(set(text.split()) for text in own))
+        names[own.index] += [
+            "".join(f" {w}" for w in text.split() if w not in shared) for text in own
+        ]
+    return rows.assign(predictor=names)
+
+
 def under_shift(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[~rows["shift_type"].isin(BASELINES)]
 

@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.reporting.advice import simple_references
+from gevrey_ood.reporting.loss import with_loss
 from gevrey_ood.reporting.summary import over_seeds, select
 from gevrey_ood.sweeps.experiment import Sweep
 from gevrey_ood.sweeps.states import State
@@ -45,19 +46,18 @@ def make_card(sweep: Sweep, states: list[State], unfit: Mapping[str, str]) -> pd
         )
         for shift in dict.fromkeys(["none", *(shift.id for shift in jobs[0].shifts)]):
             if lacking:
-                verdict = (
-                    "diverged"
-                    if "is not finite" in lacking
-                    else "missing"
-                    if own[0]
-                    else "cannot run"
-                )
-                found = {"verdict": verdict, "note": lacking}
+                found = {"verdict": _without_score(lacking), "note": lacking}
             else:
                 last = {"shift_id": shift, "mode": "autoregressive", "step": "last"}
                 found = _cell(select(pd.concat(rows, ignore_index=True), last))
             cells.append(of_task | {"shift_id": shift, "version": sweep.card_version} | found)
     return pd.DataFrame(cells, columns=COLUMNS.split())
+
+
+def _without_score(state: str) -> str:
+    if state in ("not started", "incomplete"):
+        return "missing"
+    return "diverged" if "the loss is not finite" in state else "cannot run"
 
 
 def _cell(rows: pd.DataFrame) -> dict[str, Any]:
@@ -75,8 +75,10 @@ def _cell(rows: pd.DataFrame) -> dict[str, Any]:
         return cell | {"verdict": "missing", "note": "it needs eval.references=true"}
     best = select(simple, {"predictor": simple.groupby("predictor")["score"].mean().idxmin()})
     cell |= {"reference": best["predictor"].iloc[0], "reference_score": best["score"].mean()}
-    if not counts and model["failed_share"].max() > 0:
-        return cell | {"verdict": "diverged", "note": "some answers are not finite numbers"}
+    if (model["failed_share"] > 0).any() and np.isinf(with_loss(model)["loss"]).any():
+        return cell | {"verdict": "diverged", "note": "it overflows"}
+    if model["failed_share"].max() > 0 and not counts:
+        return cell | {"verdict": "undecided", "note": "the score leaves out failed answers"}
     return cell | {"verdict": _verdict(model, best, counts)}
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import Field, field_validator
 
 from gevrey_ood.config.compose import Composer
-from gevrey_ood.config.overrides import GROUPS, MAX_COMBINATIONS, key_of
+from gevrey_ood.config.overrides import GROUPS, MAX_COMBINATIONS, key_of, opened
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation.columns import TABLES
@@ -25,7 +25,7 @@ NO_EFFECT_ON_ROWS = re.compile(
     r"out|retrain|logger.*|figure\..*|eval\.(figures|again|tokens_a_pass)|hydra\..*"
     rf"|trainer(?!\.({'|'.join(HASHED)}|options.*)$)(\..*)?"
 )
-FREE_ON_A_CARD = re.compile(r"(model|objective|optim|measure|adapt)(\..*)?|seed|only")
+FREE_ON_A_CARD = re.compile(r"(model|objective|optim|measure|adapt)(\..*)?|seed")
 VARYING_GROUPS = ("task.", "shift.", "objective.")
 """Each of their options has keys of its own."""
 
@@ -157,7 +157,7 @@ def _plans(composer: Composer, spec: SweepSpec, given: list[str]) -> list[Plan]:
         parts = {spec.only: parts[spec.only]}
     combinations = []
     for part in parts.values():
-        merged = {key_of(o): o for o in (*experiment.overrides, *part, *given)}
+        merged = {key_of(o): opened(o) for o in (*experiment.overrides, *part, *given)}
         combinations += expand(composer, list(merged.values()))
     if len(combinations) > MAX_COMBINATIONS:
         raise UserError(

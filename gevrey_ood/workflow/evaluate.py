@@ -14,6 +14,7 @@ from gevrey_ood.measurements.built_in import built_in
 from gevrey_ood.measurements.evaluation import Evaluation, is_shared, origin_of
 from gevrey_ood.measurements.trajectory import Trajectory
 from gevrey_ood.models import Predictor
+from gevrey_ood.reporting.summary import apart_by_settings
 from gevrey_ood.runs import index, legacy
 from gevrey_ood.runs.parts import Part, Parts, Row
 from gevrey_ood.runs.sources import all_files, own_files
@@ -170,7 +171,7 @@ class RunEvaluation(SharedEvaluation):
 
         Without `eval.figures`, new smoothness is still drawn: its figure's CSV is a result.
         """
-        rows = cache(self.results.rows)
+        rows = cache(lambda table: apart_by_settings(self.results.rows(table)))
         drawn = [
             m for m in self.measurements if self.spec.figures or m.name in measured & {"smoothness"}
         ]
