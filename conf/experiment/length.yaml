@@ -20,7 +20,7 @@ parts:
 
 figures:
   - name: length_positions
-    title: Accuracy against length, by positions
+    title: Compose against length, by positions
     where: { shift_type: length, model.mixer: attention, model: [mini, mini_coupled], task: compose }
     lines: model.positions
     <<: &against_length
