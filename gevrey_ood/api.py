@@ -35,7 +35,7 @@ from gevrey_ood.reporting import run_figures, style
 from gevrey_ood.reporting.advice import overflowed
 from gevrey_ood.reporting.report_settings import Look
 from gevrey_ood.reporting.series import with_series
-from gevrey_ood.reporting.summary import apart_by_settings, under_shift
+from gevrey_ood.reporting.summary import apart_by_settings, hull_points, under_shift
 from gevrey_ood.runs.files import require_writable
 from gevrey_ood.runs.run import Run
 from gevrey_ood.runs.sources import all_files
@@ -373,7 +373,7 @@ def plot(
     kinds = list(under_shift(results)["shift_type"].unique())
     if against == "distance":
         figure = run_figures.distance_figure(results, size)
-    elif against == "hull" and under_shift(results)["hull_distance"].notna().any():
+    elif against == "hull" and len(hull_points(results, {})):
         figure = run_figures.hull_figure(results, size)
     elif against == "shift" and len(kinds) == 1:
         figure = run_figures.shift_figure(results, kinds[0], None, size)

@@ -16,7 +16,13 @@ def test_train_script_stores_a_whole_run():
     run = only_run()
     assert result.out.splitlines()[-1].endswith(str(run))
     assert "Training: 100%" in result.err
-    figures = ["loss_vs_scale", "loss_vs_distance", "loss_vs_demos", "coefficient_decay"]
+    figures = [
+        "loss_vs_scale",
+        "loss_vs_distance",
+        "loss_vs_demos",
+        "coefficient_decay",
+        "loss_vs_hull",
+    ]
     assert {path.name for path in run.iterdir()} == {
         "config.yaml", "meta.json", "backbone.json", "last.ckpt", "model.safetensors", "train.csv",
         "results.csv", "by_demo.csv", "smoothness.csv", ".figures.json", "measurements",
@@ -112,7 +118,7 @@ def test_each_part_of_the_theory_can_be_switched_off(cli, switch, columns):
     assert table(run)[columns].isna().all(axis=None)
     assert set(table(run)["predictor"]) == {"model"}
     drawn = {"bounds": {"loss_vs_scale", "loss_vs_distance"}, "distance": {"loss_vs_scale"}}[switch]
-    assert {path.stem for path in run.glob("*.csv")} == {"train", "results", *drawn}
+    assert {path.stem for path in run.glob("*.csv")} == {"train", "results", "loss_vs_hull", *drawn}
 
 
 @pytest.mark.parametrize(

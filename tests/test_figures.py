@@ -100,7 +100,7 @@ def test_a_figure_is_drawn_again_only_if_its_rows_or_its_look_change(cli, run):
         cli("train", *TINY, "eval.figures=true", *more)
         return {p.stem for p in run.glob("*.pdf") if p.stat().st_mtime_ns != before.get(p)}
 
-    losses = {"loss_vs_scale", "loss_vs_distance", "loss_vs_demos"}
+    losses = {"loss_vs_scale", "loss_vs_distance", "loss_vs_demos", "loss_vs_hull"}
     assert drawn() == losses and not drawn()
     rows = (run / "results.csv").read_bytes(), (run / "smoothness.csv").read_bytes()
     assert drawn("figure.title=false") == {*losses, "coefficient_decay"}

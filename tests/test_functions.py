@@ -115,6 +115,7 @@ def test_a_users_mixer_gets_a_card_that_says_what_cannot_run(cli, tmp_path):
     scored = (
         results.query("task == 'cot' and predictor == 'model'").groupby("shift_id")["mse"].last()
     )
+    del scored["train"]
     assert card.query("task == 'cot'").set_index("shift_id")["score"].to_dict() == scored.to_dict()
     assert card.query("task == 'cot'")["parameters"].gt(0).all()
     assert (tmp_path / "runs/card/card.png").exists()

@@ -68,7 +68,7 @@ def measured_by(cli, run, *keys):
         ("eval.bound_pairs=8", {"bounds"}),
         ("eval.distance_pairs=32", {"distance", "bounds"}),
         ("eval.segments=2", {"smoothness"}),
-        ("eval.samples=2", {"samples"}),
+        ("eval.samples=2", {"samples", "hull_of_samples"}),
         ("shift.paper.scale=30", {"description"}),
         ("eval.n=8", {"losses", "references", "forecast", "reference_forecast", "bounds"}),
     ],
@@ -91,6 +91,7 @@ def test_each_column_of_results_has_one_measurement():
 def test_what_needs_no_model_is_shared_and_the_run_stays_whole(cli, run):
     shared = {path.name: path.stat().st_ino for path in Path("runs/.measurements").iterdir()}
     assert {name.rpartition("-")[0] for name in shared} == {
+        "hull",
         "distance",
         "references",
         "reference_forecast",

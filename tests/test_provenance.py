@@ -289,7 +289,7 @@ def test_a_plot_has_a_line_for_each_model_and_averages_only_seeds():
         return lambda seen: np.full(len(seen), level)
 
     (a, losses_a), (b, losses_b) = rows(at(0.0), [1, 3]), rows(at(50.0), [1, 3])
-    assert lines(a, b) == [losses_a, losses_b]
+    assert sorted(lines(a, b)) == [losses_a, losses_b]
     c, losses_c = rows(lambda seen: seen[:, 0], [2, 4])
     assert sorted(lines(a, c)) == sorted([losses_a, losses_c])
     assert len(lines(a, rows(at(0.0), [1, 3], seed=1)[0])) == 1

@@ -131,6 +131,12 @@ class TestStoredRuns:
             assert_holds(only_run(name), tables)
         assert weights(run) == weights(RELEASED / run)
 
+    def test_its_rows_take_the_hull_when_asked_and_keep_their_numbers(self, cli):
+        tables = alter(run := only_run("linear"))
+        cli(*COMMANDS["linear"], "eval.hull=true")
+        assert_holds(run, tables)
+        assert read(run).query("shift_type != 'train'")["hull_distance"].notna().all()
+
     def test_a_shift_of_a_later_evaluation_is_reused(self, cli):
         run = only_run("full")
         tables = alter(run)

@@ -71,7 +71,7 @@ def test_the_papers_experiment_from_end_to_end(cli):
     assert rows["beta"].dropna().equals(rows.loc[rows["shift_type"] == "scale", "shift_value"])
     claims = table(folder, "claims")
     assert list(claims.columns) == ["claim", "evidence", "verdict"]
-    assert len(claims) == 14
+    assert len(claims) == 15
     assert not claims["evidence"].str.contains("No rows").any()
     assert list(claims["verdict"][[6, 7, 10]]) == ["holds", "fails", "fails"]
     assert (folder / "report.html").read_text().count("data:image/png") == 3

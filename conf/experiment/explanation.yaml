@@ -4,6 +4,7 @@ name: explanation
 overrides:
   - seed=0,1,2,3,4
   - measure=probes
+  - eval.hull=true
   - eval.figures=false
   - eval.bounds=false
   - eval.smoothness=false

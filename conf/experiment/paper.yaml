@@ -1,6 +1,6 @@
 # The paper's three figures and its claims, with the default model.
 name: paper
-overrides: ["seed=0,1,2,3,4"]
+overrides: ["seed=0,1,2,3,4", eval.hull=true]
 
 # Each part is a grid of overrides. One that does not name its shift's key takes shift.grid.
 parts:

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from gevrey_ood.evaluation.scoring import under
 from gevrey_ood.measurements.base import Figure, Measurement, Request, Rows
 from gevrey_ood.measurements.samples import Samples, first_chains
-from gevrey_ood.reporting.summary import under_shift
+from gevrey_ood.reporting.summary import hull_points
 from gevrey_ood.runs.parts import Part
 from gevrey_ood.tasks import Array, FileTask, NoShift, Shift, Task
 from gevrey_ood.tasks.batches import scales
@@ -73,7 +73,7 @@ class Hull(Measurement):
         return {"common": [row | {"hull_floor": lowest}]}
 
     def drawings(self, rows: Rows, shifts: Sequence[Shift]) -> Iterator[Figure]:
-        if len(under_shift(results := rows("results")).dropna(subset=["hull_distance", "mse"])):
+        if len(hull_points(results := rows("results"), {})):
             yield Figure("loss_vs_hull", "hull_figure", (results,))
 
 

@@ -4,19 +4,11 @@ import numpy as np
 import pandas as pd
 
 from gevrey_ood.reporting import lines, style
-from gevrey_ood.reporting.loss import loss_label, with_loss
+from gevrey_ood.reporting.loss import loss_label
 from gevrey_ood.reporting.report_settings import LABELS, FigureSpec, Look
-from gevrey_ood.reporting.summary import select, under_shift
 from gevrey_ood.reporting.terminal import shift_names
 
 MOST_TICKS = 7
-
-
-def hull_points(rows: pd.DataFrame, spec: FigureSpec) -> pd.DataFrame:
-    """Each run's last autoregressive loss under each shift."""
-    last = {"predictor": "model", "mode": "autoregressive", "step": "last"}
-    rows = select(under_shift(with_loss(rows)), last | spec.where)
-    return rows.dropna(subset=["loss", "hull_distance"])
 
 
 def beside_w1(rows: pd.DataFrame, spec: FigureSpec, look: Look, warning: str = "") -> style.Drawing:

@@ -6,11 +6,11 @@ import pandas as pd
 
 from gevrey_ood.errors import UserError
 from gevrey_ood.reporting import lines, style
-from gevrey_ood.reporting.cause_figures import beside_w1, hull_points
+from gevrey_ood.reporting.cause_figures import beside_w1
 from gevrey_ood.reporting.curve_figure import curve_figure, curve_points
 from gevrey_ood.reporting.loss_figure import loss_figure
 from gevrey_ood.reporting.report_settings import FigureSpec, Look
-from gevrey_ood.reporting.summary import final_answers_alone, select
+from gevrey_ood.reporting.summary import final_answers_alone, hull_points, select
 
 
 def shift_figure(rows: pd.DataFrame, shift: str, key: str | None, look: Look) -> style.Drawing:
@@ -29,7 +29,7 @@ def distance_figure(rows: pd.DataFrame, look: Look) -> style.Drawing:
 
 def hull_figure(rows: pd.DataFrame, look: Look) -> style.Drawing:
     spec = FigureSpec(name="hull", title=f"{rows['task'].iloc[0]}: loss against two distances")
-    return beside_w1(hull_points(rows, spec), spec, look)
+    return beside_w1(hull_points(rows, spec.where), spec, look)
 
 
 def _by_step(rows: pd.DataFrame) -> str:

@@ -128,6 +128,14 @@ def over_seeds(rows: pd.DataFrame, y: str = "loss", by: Sequence[str] = ()) -> p
     return points.assign(seeds=counts.where(counts > 0, groups.size()), **ends).reset_index()
 
 
+def hull_points(rows: pd.DataFrame, where: Where) -> pd.DataFrame:
+    """Each run's last autoregressive loss under each shift that has a distance to the hull."""
+    last = {"predictor": "model", "mode": "autoregressive", "step": "last"}
+    return select(under_shift(with_loss(rows)), last | where).dropna(
+        subset=["loss", "hull_distance"]
+    )
+
+
 def some_shifts(rows: pd.DataFrame, most: int) -> list[str]:
     """The `shift_id`s `none`, and of up to `most` others that span the rows' shifts."""
     ids = under_shift(rows).sort_values(["shift_type", "shift_value"])["shift_id"].unique()

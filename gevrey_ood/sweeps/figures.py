@@ -10,13 +10,13 @@ import pandas as pd
 from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation.columns import TABLES
 from gevrey_ood.reporting import style
-from gevrey_ood.reporting.cause_figures import beside_w1, hull_points
+from gevrey_ood.reporting.cause_figures import beside_w1
 from gevrey_ood.reporting.curve_figure import curve_figure, curve_points
 from gevrey_ood.reporting.loss_figure import loss_figure, shifted_rows
 from gevrey_ood.reporting.model_figure import model_figure, model_points
 from gevrey_ood.reporting.own_tables import default_figures, keys_of
 from gevrey_ood.reporting.report_settings import FigureSpec
-from gevrey_ood.reporting.summary import absent_values, over_seeds, select, some_shifts
+from gevrey_ood.reporting.summary import absent_values, hull_points, over_seeds, select, some_shifts
 from gevrey_ood.sweeps.experiment import Sweep
 from gevrey_ood.sweeps.states import State
 from gevrey_ood.tasks.keys import SEEDS
@@ -53,7 +53,7 @@ def _points(spec: FigureSpec, joined: Mapping[str, pd.DataFrame]) -> pd.DataFram
     if spec.of_models:
         return model_points(rows, joined["smoothness"], spec)
     if spec.beside_w1:
-        return hull_points(rows, spec)
+        return hull_points(rows, spec.where)
     if spec.with_bounds:
         return over_seeds(shifted_rows(rows, spec))
     return curve_points(rows, spec)

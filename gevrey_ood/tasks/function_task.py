@@ -80,8 +80,5 @@ class FunctionTask(FunctionChains):
         every = range(0, self.n_demos, -(-self.n_demos // EVERY_COUNT))
         return sorted({*every, self.n_demos, self.train_demos or 0})
 
-    def lipschitz(self, shift: Shift) -> list[float] | str:
-        return "y has no Lipschitz constant, since Gaussian weights and inputs have no bound"
-
     def far_shift(self) -> Shift:
         return InputScale(factor=2)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import model_validator
 
-from gevrey_ood.tasks.base import Array, NextStep
+from gevrey_ood.tasks.base import Array, NextStep, Shift
 from gevrey_ood.tasks.function_task import FunctionTask, ridge
 
 LEAST_RIDGE_NOISE = 0.1
@@ -77,3 +77,7 @@ class Linear(FunctionTask):
 
     def learners(self) -> dict[str, NextStep]:
         return {}
+
+    def lipschitz(self, shift: Shift) -> list[float] | str:
+        """These words are in the `eval_id` of stored rows."""
+        return "w·x has no Lipschitz constant, since Gaussian weights and inputs have no bound"

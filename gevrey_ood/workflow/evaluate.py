@@ -12,6 +12,7 @@ from gevrey_ood.evaluation.code import task_code
 from gevrey_ood.measurements.base import Figure, Measurement, Request
 from gevrey_ood.measurements.built_in import built_in
 from gevrey_ood.measurements.evaluation import Evaluation, is_shared, origin_of
+from gevrey_ood.measurements.hull import Hull, HullOfSamples
 from gevrey_ood.measurements.trajectory import Trajectory
 from gevrey_ood.models import Predictor
 from gevrey_ood.reporting.summary import apart_by_settings
@@ -100,6 +101,22 @@ class RunEvaluation(SharedEvaluation):
             return super().key(request)
         self.parts.known[alias], self._adopted[nameless] = part, alias
         return alias
+
+    @cached_property
+    def requests(self) -> dict[str, Request]:
+        """An older format's rows stay done without the hull, unless it is asked for by name."""
+        every = super().requests
+        if self.spec.again or "eval.hull" in self.plan.config.given:
+            return every
+        older = {request.shift.id for key, request in every.items() if legacy.is_alias(key)}
+        return {
+            key: request
+            for key, request in every.items()
+            if not (
+                isinstance(request.measurement, Hull | HullOfSamples) and request.shift.id in older
+            )
+            or self.parts.get(key)
+        }
 
     @cached_property
     def _is_older(self) -> bool:
