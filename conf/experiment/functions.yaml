@@ -13,6 +13,7 @@ overrides:
   - figure.width=6.75
 parts:
   sparse: [task=sparse]
+  sparse_smallest: [task=sparse, task.dim=2, task.nonzero=1, task.n_demos=1, trainer.batch_size=512, shift=none, eval.n=16384]
   relu_net: [task=relu_net]
   tree: [task=tree]
   quadratic: [task=quadratic]
@@ -20,6 +21,7 @@ parts:
 figures:
   - name: functions
     title: Loss against demonstrations
+    where: { task.dim: 5 }
     x: demos
     y: nmse
     yscale: linear
@@ -30,7 +32,7 @@ claims:
     right: { column: nmse, where: { predictor: nearest_neighbours } }
     <<: &unshifted
       rule: below
-      where: { shift_type: none, mode: autoregressive }
+      where: { task.dim: 5, shift_type: none, mode: autoregressive }
       left: { column: nmse, where: { predictor: model } }
   - claim: In distribution, it beats boosting
     right: { column: nmse, where: { predictor: boosting } }
@@ -39,9 +41,13 @@ claims:
     where: { shift_type: [input_scale, skew, label_noise], mode: autoregressive }
     right: { column: nmse, where: { predictor: nearest_neighbours } }
     <<: *unshifted
-  - claim: On sparse functions it beats least squares with three and with four demonstrations
+  - claim: On sparse functions of two dimensions, it beats least squares with one demonstration
+    where: { task.dim: 2, shift_type: none, mode: autoregressive }
+    right: { column: nmse, where: { predictor: least_squares } }
+    <<: *unshifted
+  - claim: So it does in five dimensions, with three and with four
     rule: below
     table: by_demo
-    where: { task: sparse, shift_type: none, demos: [3, 4] }
+    where: { task: sparse, task.dim: 5, shift_type: none, demos: [3, 4] }
     left: { column: nmse, where: { predictor: model } }
     right: { column: nmse, where: { predictor: least_squares } }
