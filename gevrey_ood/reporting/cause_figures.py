@@ -60,7 +60,7 @@ def attention_figure(rows: pd.DataFrame, look: Look) -> style.Drawing:
     heads = pd.factorize(rows["activation"])[0]
     names = list(heading.iloc[np.argsort(heads, kind="stable")].unique())
     labels = style.Labels(f"{rows['task'].iloc[0]}: mean attention", "attended to", "attending")
-    with style.panels(names, labels, look, "linear", False) as (figure, axes):
+    with style.panels(names, labels, look, "linear", False, (1.6, 1.8)) as (figure, axes):
         for name, panel in axes.items():
             own = rows[heading == name]
             grid = own.pivot(index="query", columns="key", values="weight").to_numpy(float)

@@ -75,6 +75,7 @@ def _named(rows: pd.DataFrame, spec: FigureSpec) -> pd.DataFrame:
     if spec.lines not in rows:
         raise UserError(f"{spec.table}.csv has no column {spec.lines}")
     names = rows[spec.lines].astype(object).map(str)
+    names = names.mask(names.isin(["True", "False"]), f"{spec.lines}=" + names)
     drawn = rows["series"].where(rows.index.isin(select(rows, spec.where).index))
     shared = drawn.groupby([names, rows["task"], rows["shift_type"]]).transform("nunique") > 1
     return rows.assign(series=names.mask(shared, rows["series"]))
