@@ -10,7 +10,6 @@ overrides:
   - eval.bounds=false
   - eval.smoothness=false
   - eval.forecast=false
-  - figure.width=6.75
 parts:
   cot: [task=cot, &betas "beta=0.45,1.22,1.55", "adapt=[residual,finetune]"]
   cot_curvature: [task=cot, *betas, objective=curvature]
@@ -24,10 +23,21 @@ parts:
 
 figures:
   - name: adaptation
-    title: Remedies for a shift
-    where: { shift_type: [scale, range, input_scale] }
-    panels: task
-    references: [nearest_demo, nearest_neighbours]
+    title: Remedies for chain of thought
+    where: { task: cot, shift_type: scale }
+    <<: &one_panel { panels: task, references: [nearest_demo] }
+  - name: adaptation_mean_square
+    title: Remedies for mean square
+    where: { task: mean_square, shift_type: range }
+    <<: *one_panel
+    references: [constant]
+  - name: adaptation_linear
+    title: Remedies for linear regression on scaled inputs
+    where: { task: linear, shift_type: input_scale }
+    y: nmse
+    xscale: log
+    <<: *one_panel
+    references: [nearest_neighbours]
   - name: labelled_prompts
     title: Mean square at k = 5, after tuning on labelled prompts
     table: labels
