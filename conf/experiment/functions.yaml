@@ -23,6 +23,7 @@ figures:
     title: Loss against demonstrations
     where: { task.dim: 5 }
     x: demos
+    lines: model
     y: nmse
     yscale: linear
     references: [least_squares, nearest_neighbours, kernel_ridge, lasso]
