@@ -41,12 +41,6 @@ claims:
   - claim: Loss grows with alpha
     rule: increasing
     where: { shift_type: permute, mode: teacher_forced }
-  - claim: Over held-out splits, the loss follows the distance to the hull (rank correlation 0.75 or more)
-    rule: follows
-    where: { shift_type: permute, mode: autoregressive, step: 2 }
-    along: hull_distance
-    right: { value: 0.75 }
-    by: [task, series]
   - claim: Loss grows with abs(beta - 1)
     rule: increasing
     where: { shift_type: scale, mode: teacher_forced }
@@ -110,3 +104,9 @@ claims:
     rule: below
     each: true
     right: { column: bound_residual }
+  - claim: Over held-out splits, the loss follows the distance to the hull (rank correlation 0.75 or more)
+    rule: follows
+    where: { shift_type: permute, mode: autoregressive, step: 2 }
+    along: hull_distance
+    right: { value: 0.75 }
+    by: [task, series]
