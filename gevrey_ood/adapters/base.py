@@ -56,6 +56,10 @@ class Adapter(Settings, ABC):
         return self.name + ("_with_labels" if self.sees_labels else "")
 
     @property
+    def predictor_name(self) -> str:
+        return f"model+{self.label}"
+
+    @property
     def sees(self) -> str:
         """What it gets beyond the prompt that it answers, in words."""
         what = "chains with their steps" if self.sees_labels else "prompts"

@@ -1,17 +1,17 @@
 """Train a copy of the network on the demonstrations of some shifted prompts."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from gevrey_ood.adapters.base import Adapter
+from gevrey_ood.adapters.base import Adapter, examples_of
 from gevrey_ood.evaluation.forecast import held_out, no_forecast
 from gevrey_ood.models import Predictor
 from gevrey_ood.presets import default
 from gevrey_ood.tasks import Array, Task
-from gevrey_ood.tasks.examples import Examples
 
 USUAL = 4
 """One chain in so many is from the training distribution, against forgetting."""
@@ -37,15 +37,16 @@ class Finetune(Adapter):
         from gevrey_ood.models.tuning import tuned
 
         # At another length, the task's own chains would be labelled chains of the shift.
-        trained = task.as_trained().shape == task.shape and not predictor.is_resized
-        batches = self._batches(task, prompts, self.batch_size // USUAL * trained, rng)
+        as_trained = task.as_trained().shape == task.shape and not predictor.is_resized
+        batches = self._batches(task, prompts, self.batch_size // USUAL if as_trained else 0, rng)
         rates = self.lr * (1 - np.arange(self.steps) / self.steps)
         return tuned(predictor, task, zip(batches, rates, strict=False), int(rng.integers(2**63)))
 
     def _batches(self, task: Task, prompts: Array, usual: int, rng: Generator) -> Iterator[Array]:
         while True:
             rows = rng.choice(prompts, self.batch_size - usual)
-            as_given = len(rows) if no_forecast(task) else -(-len(rows) // 2) * self.labels
+            half = math.ceil(len(rows) / 2) if self.labels else 0
+            as_given = len(rows) if no_forecast(task) else half
             parts = [rows[:as_given]] if as_given else []
             if as_given < len(rows):
                 parts.append(_shuffled(task, rows[as_given:, : task.shape[0]], rng))
@@ -54,8 +55,7 @@ class Finetune(Adapter):
 
 def _shuffled(task: Task, prompts: Array, rng: Generator) -> Array:
     """Whole chains of each prompt's demonstrations in a random order. One stands as the query."""
-    examples = Examples.find(task.demos(), task.shape)
-    assert examples
+    examples = examples_of(task)
     demos, query = examples.split(prompts)
     order = rng.random(demos.shape[:2]).argsort(axis=1)
     demos = np.take_along_axis(demos, order[..., None], axis=1).reshape(len(prompts), -1)

@@ -1,7 +1,6 @@
 """The Hydra programs. Each gets one job's config, or under -m a whole `Grid` of them."""
 
 import logging
-import re
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,7 +20,7 @@ from gevrey_ood.cli.export import export_chains
 from gevrey_ood.cli.listing import list_runs
 from gevrey_ood.cli.prepare import for_compare, for_evaluate, for_sweep, for_train
 from gevrey_ood.config.compose import Composer, Config
-from gevrey_ood.config.overrides import key_of, parse
+from gevrey_ood.config.overrides import key_of, opened, parse
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.config.search_path import VERSION_BASE
 from gevrey_ood.config.stored import stored_plan
@@ -185,7 +184,7 @@ def _combinations(given: DictConfig | Grid) -> list[list[str]]:
 def _as_typed(grid: Grid) -> list[str]:
     """The grid's overrides, without the `++` that `prepare` may have put before them."""
     typed = command_line.get().overrides
-    forced = {key_of(o) for o in typed if not re.match(r"\+\+|\+?(measure|adapt)\.", o)}
+    forced = {key_of(o) for o in typed if not opened(o).startswith("++")}
     return [o.removeprefix("++") if key_of(o) in forced else o for o in grid.overrides]
 
 

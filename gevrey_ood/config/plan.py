@@ -199,7 +199,7 @@ class Plan:
 
     @cached_property
     def measurement_code(self) -> dict[str, Hashes]:
-        adapters = {f"model+{adapter.label}": all_files(adapter) for adapter in self.adapters}
+        adapters = {adapter.predictor_name: all_files(adapter) for adapter in self.adapters}
         return {own.name: all_files(own) for own in self.measurements} | adapters
 
     def note_code(self, shifts: Iterable[Shift]) -> None:

@@ -16,6 +16,7 @@ from gevrey_ood.config.plan import Plan
 from gevrey_ood.config.search_path import make_importable
 from gevrey_ood.errors import Damaged, UserError
 from gevrey_ood.presets import CONF
+from gevrey_ood.runs import legacy
 from gevrey_ood.runs.run import Run
 from gevrey_ood.settings import digest, flatten
 from gevrey_ood.tasks import Shift, Task
@@ -63,8 +64,7 @@ def stored_task(run: Run) -> Task:
     make_importable(run.meta["folders"])
     task = build(Task, stored_values(run))
     before = run.meta["identity"]["task"]
-    now = task.identity() | ({} if "class" in before else {"class": None})  # format 1 has none
-    if digest(now, 32) != digest(before, 32):
+    if digest(legacy.as_recorded(task.identity(), before), 32) != digest(before, 32):
         raise UserError(
             f"{run.path} was trained on other data than task={task.name} now gives (its version, "
             "its settings or config.yaml changed); train it again"

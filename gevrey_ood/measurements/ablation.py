@@ -14,8 +14,6 @@ from gevrey_ood.models import Predictor
 from gevrey_ood.presets import default
 from gevrey_ood.tasks import Array, Shift, Task
 
-TOKENS_A_PASS = 4096
-
 
 class Ablation(Measurement):
     """The last step's autoregressive loss on n prompts. The row `none` replaces nothing.
@@ -50,12 +48,12 @@ class Ablation(Measurement):
 
     def _ablated(self, predictor: Predictor, chains: Array) -> Iterator[tuple[str, Predictor]]:
         from gevrey_ood.models.inside import Inside
+        from gevrey_ood.models.scalar_predictor import TOKENS
 
         names = (inside := Inside(predictor)).names
-        parts = [name for name in names if name.endswith((".heads", ".attention", ".mlp"))]
-        parts = [
-            p for p in parts if not (p.endswith("n") and p.replace("attention", "heads") in names)
-        ]
+        by_head = {name.replace("heads", "attention") for name in names if name.endswith(".heads")}
+        kinds = ".heads", ".attention", ".mlp"
+        parts = [name for name in names if name.endswith(kinds) and name not in by_head]
         if not parts:
             raise UserError(str(inside.lacking()))
         yield "none", predictor
@@ -63,7 +61,7 @@ class Ablation(Measurement):
             heads = range(mean.shape[1]) if name.endswith("heads") else [None]
             for head in heads:
                 other = Inside(predictor).edited({name: partial(_to_mean, mean, head)})
-                other.tokens_a_pass = predictor.tokens_a_pass or TOKENS_A_PASS
+                other.tokens_a_pass = predictor.tokens_a_pass or TOKENS["cpu"]
                 yield name if head is None else f"{name[:-1]}{head + 1}", other
 
 

@@ -30,7 +30,7 @@ class Adapted(OnPrompts):
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return f"model+{self.adapter.label}"
+        return self.adapter.predictor_name
 
     @property
     def fails_alone(self) -> bool:

@@ -53,7 +53,8 @@ class DecoderSettings(Settings):
 
     def positions_for(self, tokens: int) -> int:
         """How many positions it has, if its task's chains need so many."""
-        return self.max_length or max(tokens, COUPLED_LENGTH * (self.positions == "coupled"))
+        fewest = COUPLED_LENGTH if self.positions == "coupled" else 0
+        return self.max_length or max(tokens, fewest)
 
     @model_validator(mode="before")
     @classmethod

@@ -204,5 +204,7 @@ class FunctionPredictor(StepByStep):
         return self._any_length
 
 
-def as_predictor(function: Callable[[Array], Any], shape: tuple[int, int]) -> Predictor:
-    return function if isinstance(function, Predictor) else FunctionPredictor(function, shape)
+def as_predictor(function: Any, shape: tuple[int, int], any_length: bool = False) -> Predictor:
+    if isinstance(function, Predictor):
+        return function
+    return FunctionPredictor(function, shape, any_length)

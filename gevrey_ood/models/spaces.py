@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from numpy.random import Generator
 
 from gevrey_ood.models.moments import Moments, loss_columns
-from gevrey_ood.models.predictor import FunctionPredictor, Predictor
+from gevrey_ood.models.predictor import Predictor, as_predictor
 from gevrey_ood.runs.parts import Row
 from gevrey_ood.theory.arrays import Array
 from gevrey_ood.theory.distance import bracket_distance, bracket_l1, bracket_matched
@@ -49,9 +49,7 @@ class Space:
     def predictor(
         self, function: Any, shape: tuple[int, int], any_length: bool = False
     ) -> Predictor:
-        if isinstance(function, Predictor):
-            return function
-        return FunctionPredictor(function, shape, any_length)
+        return as_predictor(function, shape, any_length)
 
     def constant(self, chains: Array) -> Callable[[int], Any]:
         """From training chains: the best answer at a position, with no look at the prompt."""

@@ -20,26 +20,26 @@ def with_loss(rows: pd.DataFrame) -> pd.DataFrame:
     if "mse" not in rows or "loss" in rows.select_dtypes("number"):  # a measurement's own stays
         return rows
 
+    names, added = _main_metrics(rows), {}
+    for end in ("", "_se", "_forecast", "_forecast_se"):
+        values = rows.reindex(columns=[name + end for name in NAMES]).astype(float)
+        if not end.endswith("_se"):
+            values[f"accuracy{end}"] = 1 - values[f"accuracy{end}"]
+        added[f"loss{end}"] = np.select([names == name for name in NAMES], values.to_numpy().T)
+    return rows.assign(loss_name=names, **added)
+
+
+def _main_metrics(rows: pd.DataFrame) -> np.ndarray:
+    """One of `NAMES` for each row, and the same for all the rows of a task."""
+
     def has(metric: str) -> pd.Series:
         return rows.reindex(columns=[metric, f"{metric}_forecast"]).notna().any(axis=1)
 
-    def in_task(found: pd.Series) -> pd.Series:
-        return (
-            found.groupby(rows.reindex(columns=["task"])["task"].to_numpy(str))
-            .transform("any")
-            .astype(bool)
-        )
-
-    without = has("accuracy") & ~has("cross_entropy") & (rows.get("predictor") == "model")
-    names = np.select([in_task(without), in_task(has("accuracy"))], [*NAMES][:0:-1], "mse")
-    added = {}
-    for end in ("", "_se", "_forecast", "_forecast_se"):
-        values = rows.reindex(columns=[name + end for name in NAMES]).to_numpy(
-            float, na_value=np.nan
-        )
-        values = np.where([0, 0, not end.endswith("_se")], 1 - values, values)
-        added[f"loss{end}"] = values[names[:, None] == list(NAMES)]
-    return rows.assign(loss_name=names, **added)
+    tasks = rows.reindex(columns=["task"])["task"].to_numpy(str)
+    symbols = has("accuracy")
+    no_probabilities = symbols & ~has("cross_entropy") & (rows.get("predictor") == "model")
+    in_task = [np.isin(tasks, tasks[found.fillna(False)]) for found in (no_probabilities, symbols)]
+    return np.select(in_task, ["accuracy", "cross_entropy"], "mse")
 
 
 def loss_label(rows: pd.DataFrame) -> str:

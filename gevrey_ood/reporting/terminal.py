@@ -51,8 +51,10 @@ def _cells(rows: pd.DataFrame, last: str, present: set[str]) -> dict[str, str]:
     if last:
         cells |= {f"{last} TF": _number(forced[end]), f"{last} AR": _number(free["loss"])}
     cells["± se"] = _number(free["loss_se"], 0)
-    for name in (name for name in ("accuracy", "exact_match")[: 1 + bool(last)] if name in present):
-        cells[name] = percent(free[name])
+    if "accuracy" in present:
+        cells["accuracy"] = percent(free["accuracy"])
+    if "exact_match" in present and last:  # with one step it repeats the accuracy
+        cells["exact_match"] = percent(free["exact_match"])
     if "nmse" in present:
         cells["nmse"] = _number(free["nmse"])
     if "failed_share" in present:

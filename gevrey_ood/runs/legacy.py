@@ -13,11 +13,15 @@ from typing import Any
 from gevrey_ood.errors import Damaged, one_line
 from gevrey_ood.runs import index
 from gevrey_ood.runs.files import GUARD, write_bytes
-from gevrey_ood.runs.parts import Part, Row, as_columns
+from gevrey_ood.runs.parts import Part, Parts, Row, as_columns
 from gevrey_ood.runs.run import Run
+from gevrey_ood.runs.sources import Hashes, all_files, is_ours, own_files
 from gevrey_ood.settings import digest
 
 TABLES = "results", "by_demo", "smoothness", "trajectory", "samples"
+HULL = "hull", "hull_of_samples"
+LACKS = "moved", *HULL
+"""The measurements that are newer than these formats. A run is done without them."""
 SHARED = (
     "run variant task model seed split_seed alpha shift_id shift_type shift_value shift_size "
     "shift_side eval_id weights_id code_id train_step"
@@ -38,13 +42,40 @@ def alias(measurement: str, columns: Row, sizes: Any = None) -> str:
     return f"{measurement}-old-{digest([made_with, columns.get('train_step'), sizes], 20)}"
 
 
-def nameless(columns: Row) -> Row:
-    """As on a row of format 1. Its `eval_id` covers the user's files, but not what they import."""
-    return columns | {"weights_id": None, "code_id": None}
-
-
 def is_alias(key: str) -> bool:
     return "-old-" in key
+
+
+class Aliases:
+    """Those of a run's `parts` that were cut from older tables. It is false if there are none."""
+
+    def __init__(self, parts: Parts) -> None:
+        self.parts, self._adopted = parts, dict[str, str]()
+        self._any = any(map(is_alias, parts.keys()))
+
+    def __bool__(self) -> bool:
+        return self._any
+
+    def find(self, measurement: str, columns: Row, sizes: Any, *made_by: object) -> str | None:
+        """The key of the part with these `columns`, of the task and the shift in `made_by`.
+
+        A row of format 1 names neither weights nor code. Its `eval_id` covers the user's files, but
+        not what those import.
+        """
+        if self.parts.get(key := alias(measurement, columns, sizes)):
+            return key
+        nameless = alias(measurement, columns | {"weights_id": None, "code_id": None}, sizes)
+        part = self.parts.get(nameless)
+        if not part or len(all_files(*made_by)) > len(own_files(*made_by)):
+            return None
+        self.parts.known[key], self._adopted[nameless] = part, key
+        return key
+
+    def store(self) -> None:
+        """Name the weights and the code of the parts of format 1 that were found."""
+        for nameless, key in self._adopted.items():
+            self.parts.put(key, self.parts.known[key])
+            self.parts.remove(nameless)
 
 
 def read(run: Run) -> tuple[dict[str, Part], list[index.Entry]]:
@@ -225,6 +256,27 @@ def _doubt_of_format_1(measurement: str, group: Group, meta: dict[str, Any]) -> 
     if meta.get("device", "cpu") != "cpu":
         return "they may have been computed in TF32"
     return "they do not name their weights" if "model_files" in meta else None
+
+
+def files_then_and_now(run: Run, task: object, files: Hashes) -> tuple[Hashes, Hashes]:
+    """The user's `files` at training, and today. Format 1 recorded the task's own file alone."""
+    meta = run.meta
+    return (meta["files"], files) if "files" in meta else (meta.get("code", {}), own_files(task))
+
+
+def made_the_checkpoint(run: Run, task: object, retrains: bool) -> bool:
+    """Whether the task's code is that of a checkpoint of format 1. A retraining recorded none."""
+    return not (now := own_files(task)) or (not retrains and run.meta.get("code") == now)
+
+
+def subclass_file(run: Run, task: object) -> str | None:
+    """The user's file behind a run that has our `task`'s name: format 1 did not hash subclasses."""
+    return min(run.meta.get("code") or [None]) if is_ours(type(task)) else None
+
+
+def as_recorded(identity: Row, stored: Row) -> Row:
+    """A task's identity in the form of the `stored` one. Format 1 has no class in it."""
+    return identity if "class" in stored else identity | {"class": None}
 
 
 def checkpoint(old: dict[str, Any]) -> dict[str, Any]:

@@ -111,14 +111,13 @@ def cost_table(sweep: Sweep, done: list[State], results: pd.DataFrame) -> pd.Dat
     for variant, plans in groups.items():
         plan = plans[0]
         names = {"task": plan.task.name, "series": sweep.lines.of_model(plan)}
-        probes = plan.trains and plan.objective.has_penalty
-        sees = "training chains" + ", and probes made from them" * probes if plan.trains else ""
+        sees = "training chains" if plan.trains else ""
+        if plan.trains and plan.objective.has_penalty:
+            sees += ", and probes made from them"
         rows.append(names | {"predictor": "model", "passes": 1, "sees": sees} | _costs(plans))
         for adapter in plan.adapters:
-            own = select(
-                results, {"variant": variant, "predictor": (name := f"model+{adapter.label}")}
-            )
+            own = select(results, {"variant": variant, "predictor": adapter.predictor_name})
             costs = {"seconds": own["adapt_seconds"].mean(), "passes": adapter.calls(plan.task)}
-            rows.append(names | costs | {"predictor": name, "sees": adapter.sees})
+            rows.append(names | costs | {"predictor": adapter.predictor_name, "sees": adapter.sees})
     columns = "task", "series", "predictor", "parameters", "seconds", "passes", "sees"
     return pd.DataFrame(rows, columns=columns)

@@ -54,9 +54,8 @@ def write_report(
     every, folder = joined | {"claims": claims}, sweep.folder
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder / ".lock", sweep.name):
-        keep_earlier_report(
-            folder, every, [spec.name for spec, _ in shown] + ["card"] * bool(len(card))
-        )
+        names = [spec.name for spec, _ in shown]
+        keep_earlier_report(folder, every, [*names, "card"] if len(card) else names)
         for name, table in every.items():
             if len(table) or name in ("results", "smoothness", "claims"):
                 tables.write(folder / f"{name}.csv", table)

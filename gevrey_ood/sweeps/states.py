@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from gevrey_ood.errors import Damaged
 from gevrey_ood.reporting.advice import advice
+from gevrey_ood.runs import legacy
 from gevrey_ood.workflow import snapshots
 from gevrey_ood.workflow.edits import edits
 from gevrey_ood.workflow.evaluate import RunEvaluation
@@ -33,7 +34,7 @@ class State(NamedTuple):
         absent = {
             r.measurement.name for key, r in found.requests.items() if not found.parts.get(key)
         }
-        absent -= {"moved", "hull", "hull_of_samples"}  # older formats have none
+        absent -= set(legacy.LACKS)
         if not plan.trainer.snapshots:
             absent.discard("trajectory")
         if absent - plan.measurement_code.keys() or snapshots.lacking(plan):

@@ -12,13 +12,11 @@ from gevrey_ood.evaluation.code import task_code
 from gevrey_ood.measurements.base import Figure, Measurement, Request
 from gevrey_ood.measurements.built_in import built_in
 from gevrey_ood.measurements.evaluation import Evaluation, is_shared, origin_of
-from gevrey_ood.measurements.hull import Hull, HullOfSamples
 from gevrey_ood.measurements.trajectory import Trajectory
 from gevrey_ood.models import Predictor
 from gevrey_ood.reporting.summary import apart_by_settings
 from gevrey_ood.runs import index, legacy
 from gevrey_ood.runs.parts import Part, Parts, Row
-from gevrey_ood.runs.sources import all_files, own_files
 from gevrey_ood.tasks import NoShift, Shift
 from gevrey_ood.tasks.batches import TrainedOn
 from gevrey_ood.workflow import figures, raw_answers, record, snapshots
@@ -69,7 +67,7 @@ class RunEvaluation(SharedEvaluation):
         batches = self.meta.get("batches", self.meta["step"])
         trained_on = TrainedOn(batch_size=plan.trainer.batch_size, batches=batches)
         super().__init__(job, traced, [trained_on] if plan.scores_trained_on else [])
-        self.parts, self._adopted = self.results.parts, dict[str, str]()
+        self.parts, self._aliases = self.results.parts, legacy.Aliases(self.results.parts)
 
     def _subject(self, request: Request) -> Any:
         if is_shared(request):
@@ -89,18 +87,13 @@ class RunEvaluation(SharedEvaluation):
     def key(self, request: Request) -> str:
         """That of a part from an older format's tables, if there is one."""
         measurement, shift = request
-        if not (self._is_older and measurement.version == 1 and measurement.shared_tables):
-            return super().key(request)
-        name, columns = measurement.name, self.columns(request)
-        sizes = measurement.identity(self.task, shift) if name == "samples" else None
-        if self.parts.get(alias := legacy.alias(name, columns, sizes)):
-            return alias
-        nameless = legacy.alias(name, legacy.nameless(columns), sizes)
-        imports = len(all_files(self.task, shift)) > len(own_files(self.task, shift))
-        if imports or not (part := self.parts.get(nameless)):
-            return super().key(request)
-        self.parts.known[alias], self._adopted[nameless] = part, alias
-        return alias
+        if self._aliases and measurement.version == 1 and measurement.shared_tables:
+            name, columns = measurement.name, self.columns(request)
+            sizes = measurement.identity(self.task, shift) if name == "samples" else None
+            return self._aliases.find(name, columns, sizes, self.task, shift) or super().key(
+                request
+            )
+        return super().key(request)
 
     @cached_property
     def requests(self) -> dict[str, Request]:
@@ -110,17 +103,12 @@ class RunEvaluation(SharedEvaluation):
             return every
         older = {request.shift.id for key, request in every.items() if legacy.is_alias(key)}
         return {
-            key: request
-            for key, request in every.items()
-            if not (
-                isinstance(request.measurement, Hull | HullOfSamples) and request.shift.id in older
-            )
+            key: r
+            for key, r in every.items()
+            if r.measurement.name not in legacy.HULL
+            or r.shift.id not in older
             or self.parts.get(key)
         }
-
-    @cached_property
-    def _is_older(self) -> bool:
-        return any(map(legacy.is_alias, self.parts.keys()))
 
     @cached_property
     def _searches(self) -> Searches:
@@ -163,9 +151,7 @@ class RunEvaluation(SharedEvaluation):
         record.rename_model(self.plan)
         requests = self.to_measure()
         self.results.migrate()
-        for nameless, alias in self._adopted.items():
-            self.parts.put(alias, self.parts.known[alias])
-            self.parts.remove(nameless)
+        self._aliases.store()
         self.results.drop_damaged_parts()
         if requests:
             for doubt in self.doubts():

@@ -7,6 +7,7 @@ from gevrey_ood.config.plan import Plan
 from gevrey_ood.config.stored import stored_values
 from gevrey_ood.errors import Damaged, UserError
 from gevrey_ood.models import Decoder
+from gevrey_ood.runs import legacy
 from gevrey_ood.runs.files import is_writable, require_writable
 from gevrey_ood.runs.sources import all_files, edited_since_import, is_ours
 from gevrey_ood.settings import digest
@@ -93,8 +94,8 @@ def fault(plan: Plan) -> str | None:
         return None
     if digest(meta["identity"], 32) != digest(plan.identity, 32):
         return f"{plan.run.path} holds another model; move it, or choose another out"
-    if meta.get("code") and is_ours(type(plan.task)):  # format 1 left subclasses out of the hash
-        return f"{plan.run.path} was trained on a task from {min(meta['code'])}; move it away"
+    if file := legacy.subclass_file(plan.run, plan.task):
+        return f"{plan.run.path} was trained on a task from {file}; move it away"
     return None
 
 

@@ -15,8 +15,8 @@ from gevrey_ood.evaluation import tables
 from gevrey_ood.models import TrainableModel
 from gevrey_ood.models.network_checks import check_network, check_stored
 from gevrey_ood.reporting.tracking import Tracker
+from gevrey_ood.runs import legacy
 from gevrey_ood.runs.snapshots import Snapshots
-from gevrey_ood.runs.sources import own_files
 from gevrey_ood.training import checkpoint
 from gevrey_ood.training.callbacks import (
     Callbacks,
@@ -138,9 +138,7 @@ class Training:
     def _same_code(self, saved: checkpoint.Checkpoint) -> bool:
         if "made_by" in saved:
             return saved["made_by"] == self.made_by
-        # Format 1 recorded the task's own file alone, and for a retraining nothing.
-        now = own_files(self.plan.task)
-        return not now or (not self.replaces and self.plan.run.meta.get("code") == now)
+        return legacy.made_the_checkpoint(self.plan.run, self.plan.task, self.replaces)
 
     def _say_start(self) -> None:
         plan, start = self.plan, self.module.state.train_step
