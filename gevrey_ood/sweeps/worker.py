@@ -18,8 +18,8 @@ from gevrey_ood import console
 from gevrey_ood.errors import UserError
 from gevrey_ood.runs.files import read_json, write_json, write_text
 from gevrey_ood.runs.lock import new_lease
-from gevrey_ood.sweeps.garbage import rare_collections
 from gevrey_ood.training.ranks import started_as
+from gevrey_ood.workflow.garbage import rare_collections
 from gevrey_ood.workflow.job import Invocation, Job
 
 Outcome = dict[str, Any]

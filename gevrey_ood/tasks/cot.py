@@ -57,7 +57,13 @@ class ChainOfThought(CotChains):
         return (exact if self.invertible else {}) | super().references()
 
     def lipschitz(self, shift: Shift) -> list[float] | str:
-        """L_h² = 1 + (1 + c² + (h - 1)(c - 1)²)/n with c = 1/slope; docs/forecast.md derives it."""
+        """L_h² = 1 + (1 + c² + (h - 1)(c - 1)²)/n with c = 1/slope, for the solver g.
+
+        Let a_j ≤ 1 be the derivative of g_h by σ's argument at step j, and u the slope of σ⁻¹,
+        which is 1 or c. The derivative is a₁ by the query's z₀, -a₁/n by z_{i,0},
+        a_{j+1}·(σ'·u - 1)/n by z_{i,j} for 0 < j < h, and a_h·u/n by z_{i,h}. These are at most
+        1, 1/n, (c - 1)/n and c/n in size, and L_h² is the sum of their squares.
+        """
         if self.shape[1] < self.n_steps:
             return "with no scratchpad the prompt may not determine the target"
         if self.step_noise:

@@ -1,38 +1,92 @@
-"""Measure what needs no model in a process of its own, while a spare core would stand idle."""
+"""Work ahead of a job in a process of its own, while a spare core would stand idle.
 
+It takes the job's measurements and figures from the far end, and never writes in the run. The job
+copies what it finds under its own keys, and waits for nothing.
+"""
+
+import importlib
 import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from gevrey_ood.measurements.base import Request
 from gevrey_ood.measurements.evaluation import is_shared
+from gevrey_ood.runs.parts import Part
 from gevrey_ood.runs.provenance import python_path
+from gevrey_ood.tasks import AdaptiveShift
 from gevrey_ood.training.ranks import end_with_parent
-from gevrey_ood.workflow.evaluate import SharedEvaluation
+from gevrey_ood.workflow import figures
+from gevrey_ood.workflow.evaluate import RunEvaluation, SharedEvaluation
+from gevrey_ood.workflow.garbage import rare_collections
 from gevrey_ood.workflow.job import Job
+
+POLL_SECONDS = 0.05
 
 
 @contextmanager
-def measuring_ahead(job: Job) -> Iterator[None]:
-    """It may end at any moment, and in silence: the job measures whatever it has not stored."""
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        text=True,
-        env=os.environ | {"PYTHONPATH": python_path(), "OMP_NUM_THREADS": "1"},
-    ) as process:
+def working_ahead(job: Job) -> Iterator[Path]:
+    """Yields the folder that it fills. It may end at any moment, and in silence."""
+    # POT imports torch for tensors, and gets arrays alone.
+    variables = {"OMP_NUM_THREADS": "1", "POT_BACKEND_DISABLE_PYTORCH": "1"}
+    with (
+        TemporaryDirectory(prefix="gevrey-ood-") as folder,
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            env=os.environ | variables | {"PYTHONPATH": python_path()},
+        ) as process,
+    ):
         try:
             print(json.dumps(job.to_json()), file=process.stdin, flush=True)
-            yield
+            yield Path(folder)
         finally:
             process.kill()
 
 
+class _Ahead(RunEvaluation):
+    def _store(self, key: str, request: Request) -> Part:
+        found = self.parts.get(key) or self.shared.get(key) or self.ahead.get(key)
+        return found or self.ahead.put(key, self._compute(request))
+
+
+def _work(job: Job, folder: Path) -> None:
+    plan, shared = job.plan, SharedEvaluation(job)
+    # The user's code may be edited while the job trains, and this process has not imported it all.
+    shares_the_model = not (plan.run.finished or plan.code["files"])
+    for key, request in reversed(shared.lacking().items()):
+        if is_shared(request) and not shared.parts.get(key):
+            shared.measure({key: request})
+    importlib.import_module("gevrey_ood.reporting.run_figures")
+    if shares_the_model:
+        importlib.import_module("gevrey_ood.models.scalar_predictor")
+    _wait_until(lambda: plan.run.finished)
+    evaluation = _Ahead(job, folder)
+    if shares_the_model and plan.run.meta["device"] == "cpu":
+        for key, (measurement, shift) in reversed(evaluation.lacking().items()):
+            if not (measurement.fails_alone or isinstance(shift, AdaptiveShift)):
+                evaluation.measure({key: Request(measurement, shift)})
+    _wait_until(lambda: not evaluation.lacking())
+    evaluation.results.ask(evaluation.asked)
+    for figure in reversed(evaluation.undrawn()):
+        figures.draw_ahead(plan, figure, folder)
+
+
+def _wait_until(holds: Callable[[], bool]) -> None:
+    while not holds():
+        time.sleep(POLL_SECONDS)
+
+
 if __name__ == "__main__":
-    evaluation = SharedEvaluation(Job.from_json(json.loads(sys.stdin.readline())))
-    end_with_parent()
-    evaluation.measure({key: r for key, r in evaluation.lacking().items() if is_shared(r)})
+    with rare_collections():
+        given = Job.from_json(json.loads(sys.stdin.readline()))
+        end_with_parent()
+        _work(given, Path(sys.argv[1]))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence, Set
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -55,11 +56,14 @@ class SharedEvaluation(Evaluation):
 
 
 class RunEvaluation(SharedEvaluation):
-    """Of a finished run. Only `complete` writes, and it needs the run's lock."""
+    """Of a finished run. Only `complete` writes, and it needs the run's lock.
 
-    def __init__(self, job: Job) -> None:
+    `ahead` is the folder in which another process may leave parts and figures for this job.
+    """
+
+    def __init__(self, job: Job, ahead: Path | None = None) -> None:
         plan, run = job.plan, job.plan.run
-        self.meta, self.results = run.meta, Results(run)
+        self.meta, self.results, self.ahead = run.meta, Results(run), Parts(ahead)
         traced = [
             Trajectory(n=plan.eval.n, train_step=step, of_a_repeat=run.snapshots_differ)
             for step in run.snapshots.steps
@@ -118,8 +122,8 @@ class RunEvaluation(SharedEvaluation):
 
     def _store(self, key: str, request: Request) -> Part:
         """A shared part is copied into the run, which must stay whole when it is moved."""
-        part = self.shared.get(key) if is_shared(request) and not self.spec.again else None
-        if part is None:
+        ready = self.shared if is_shared(request) else self.ahead
+        if self.spec.again or (part := ready.get(key)) is None:
             part = self._compute(request)
             if is_shared(request) and not legacy.is_alias(key):
                 self.shared.put(key, part)
@@ -164,7 +168,8 @@ class RunEvaluation(SharedEvaluation):
                     raw_answers.keep(run, self.load(None))
         vars(self).pop("asked", None)
         self.results.show(self.asked)
-        figures.draw(self.plan, self.undrawn({measured.name for measured, _ in requests.values()}))
+        measured = {measurement.name for measurement, _ in requests.values()}
+        figures.draw(self.plan, self.undrawn(measured), self.ahead.folder)
         for note in [*self.notes(), *self._outdated_elsewhere(), *snapshots.cautions(run)]:
             log.warning(note)
         return errors

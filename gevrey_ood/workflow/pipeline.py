@@ -16,7 +16,7 @@ from gevrey_ood.reporting.terminal import adapted_table, results_table
 from gevrey_ood.reporting.tracking import Tracker, track
 from gevrey_ood.training.ranks import started_as
 from gevrey_ood.workflow import record, snapshots
-from gevrey_ood.workflow.ahead import measuring_ahead
+from gevrey_ood.workflow.ahead import working_ahead
 from gevrey_ood.workflow.evaluate import RunEvaluation
 from gevrey_ood.workflow.job import Invocation, Job
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from gevrey_ood.training.rendezvous import Rendezvous
 
 log = logging.getLogger(__name__)
+LONG_TRAINING, LONG_EVALUATION = 500, 1000  # steps, and prompts
 
 
 class Finished(NamedTuple):
@@ -65,7 +66,7 @@ def run_job(job: Job, invocation: Invocation, first_gpu: int = 0) -> Finished | 
                     _say_reused(plan)
                     return _evaluate(evaluation, "cpu", tracker, trained=False)
     with (
-        measuring_ahead(job) if _has_idle_core(plan, invocation) else nullcontext(),
+        working_ahead(job) if _has_idle_core(plan, invocation) else nullcontext() as ahead,
         _memory_errors_explained(),
         _hardware(plan, invocation, first_gpu) as hardware,
     ):
@@ -79,7 +80,7 @@ def run_job(job: Job, invocation: Invocation, first_gpu: int = 0) -> Finished | 
         module = _new_module(plan, invocation)  # before the folder, so a bad model leaves none
         with plan.run.lock(), _track(job, invocation) as tracker:
             trained = _train_or_reuse(plan, module, invocation, hardware, tracker)
-            return _evaluate(RunEvaluation(job), str(hardware.devices[0]), tracker, trained)
+            return _evaluate(RunEvaluation(job, ahead), str(hardware.devices[0]), tracker, trained)
 
 
 def _evaluate(evaluation: RunEvaluation, device: str, tracker: Tracker, trained: bool) -> Finished:
@@ -97,11 +98,15 @@ def _evaluate(evaluation: RunEvaluation, device: str, tracker: Tracker, trained:
 
 
 def _has_idle_core(plan: Plan, invocation: Invocation) -> bool:
-    """Whether a training is to come that leaves one, and for long enough to start a process."""
+    """Whether the job leaves one, and for long enough to start a process."""
     spec = plan.trainer
-    trains = plan.trains and not (plan.retrain or plan.run.finished) and spec.max_steps >= 500
+    if not plan.trains or plan.retrain or plan.eval.again or plan.model.gains_from_threads():
+        return False
+    is_long = (
+        plan.eval.n >= LONG_EVALUATION if plan.run.finished else spec.max_steps >= LONG_TRAINING
+    )
     alone = invocation.at_once == spec.world_size == 1 and not (spec.threads or started_as())
-    return trains and alone and cpu_count() > 1 and not plan.model.gains_from_threads()
+    return is_long and alone and cpu_count() > 1
 
 
 def _may_need_no_device(plan: Plan) -> bool:
