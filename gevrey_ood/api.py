@@ -41,6 +41,7 @@ from gevrey_ood.runs.run import Run
 from gevrey_ood.runs.sources import all_files
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks import NextStep, NoShift, Shift, Task, check_task
+from gevrey_ood.tasks.examples import Examples
 from gevrey_ood.tasks.file_source import content_hash
 from gevrey_ood.tasks.fitted import InContext
 from gevrey_ood.tasks.streams import Stream, generator
@@ -226,9 +227,7 @@ def adapt(
         task.space().check(
             prompts := finite("prompts", np.asanyarray(prompts)[:, :width], 2), "prompts"
         )
-    found = chosen.adapt(model, task, prompts, generator(model.seed, Stream.MEASUREMENT))
-    adapted = copy.copy(task.space().predictor(found, task.shape))
-    adapted.most_prompts = model.most_prompts
+    adapted = chosen.applied(model, task, prompts, generator(model.seed, Stream.MEASUREMENT))
     made_with = chosen.model_dump(), None if prompts is None else content_hash(prompts)
     adapted.origin = derived_origin(predictor, chosen.label, made_with)
     return adapted
@@ -315,6 +314,7 @@ def text_predictor(
     predictor = TextPredictor(Prompts(words, task.shape, task), answers, task.shape)
     origin, answers.writes = origin_of_function(complete), True
     variant = digest([name or origin, words.model_dump()])
+    predictor.examples = Examples.find(task.demos(), task.shape)
     predictor.origin = {"model": name or origin["model"], "variant": variant}
     return predictor
 
@@ -325,6 +325,9 @@ def _fitting(predictor: NextStep, task: Task) -> Predictor:
         raise UserError(f"task holds {task.space()}, but the predictor learnt {learnt}")
     if model.shape != task.shape:
         raise UserError(f"task has shape {task.shape}, but the predictor learnt {model.shape}")
+    laid_out = Examples.find(task.demos(), task.shape)
+    if isinstance(model.examples, Examples) and model.examples != laid_out:
+        raise UserError("task lays out its examples otherwise than the predictor was made for")
     if model.task is not None and model.task.name == task.name:
         layouts: list[Any] = [task.token_layout(), model.task.token_layout()]
         if not np.array_equal(*layouts):
@@ -373,7 +376,9 @@ def plot(
     kinds = list(under_shift(results)["shift_type"].unique())
     if against == "distance":
         figure = run_figures.distance_figure(results, size)
-    elif against == "hull" and len(hull_points(results, {})):
+    elif against == "hull":
+        if hull_points(results, {}).empty:
+            raise UserError("against=hull: no shifted row has a hull_distance, as on symbols")
         figure = run_figures.hull_figure(results, size)
     elif against == "shift" and len(kinds) == 1:
         figure = run_figures.shift_figure(results, kinds[0], None, size)

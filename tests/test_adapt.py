@@ -1,13 +1,17 @@
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression
 
 import gevrey_ood as go
+from gevrey_ood.adapters import Finetune
 from gevrey_ood.adapters.residual import affine_fit
 from gevrey_ood.errors import UserError
-from gevrey_ood.measurements.adapted import given_and_scored
+from gevrey_ood.measurements.adapted import Adapted, Labels, given_and_scored
+from gevrey_ood.measurements.probes import Probes
+from gevrey_ood.tasks.compose import UnseenPairs
 from tests.helpers import ROOT, SMALL, TINY, all_runs, only_run, parts, table, weights
 
 RNG = np.random.default_rng
@@ -180,3 +184,53 @@ def test_unlike_settings_are_never_one_line_and_a_slow_model_sets_the_prompts(cl
     assert "1 incomplete" in cli("sweep", *TINY, "adapt=finetune", "adapt.n=3", "dry_run=true").out
     slow = go.estimator_predictor(LinearRegression(), COT, most_prompts=4)
     assert set(go.evaluate(slow, COT, adapt="residual", **QUICK)["n"]) == {4}
+
+
+def _silence(predictor):
+    for weight in predictor.model.parameters():
+        weight.data *= 0
+    return predictor
+
+
+class Silence(go.Adapter):
+    name = "silence"
+
+    def adapt(self, predictor, task, prompts, rng):
+        return _silence(predictor)
+
+
+class Silenced(go.Measurement):
+    name = "silenced"
+
+    def measure(self, predictor, task, shift, rng):
+        return pd.DataFrame({"parameters": [len(list(_silence(predictor).model.parameters()))]})
+
+
+def test_an_adapter_or_a_measurement_that_changes_weights_changes_its_own_copy(run):
+    model = go.load_run(run)
+    chains, shift = model.task.sample(RNG(0), 8), go.make_shift("scale")
+    before = model.both_modes(chains)[1]
+    assert (go.adapt(model, model.task, Silence()).both_modes(chains)[1] != before).all()
+    go.evaluate(model, model.task, shift, adapt=Silence(), **QUICK)
+    go.evaluate(model, model.task, shift, table=Silenced(), **QUICK)
+    assert (model.both_modes(chains)[1] == before).all()
+
+
+def test_an_adapter_that_returns_nothing_or_diverges_is_named(run):
+    class Forgetful(Silence):
+        def adapt(self, predictor, task, prompts, rng):
+            pass
+
+    model = go.load_run(run)
+    with pytest.raises(UserError, match="adapt=silence: `adapt` must return a predictor"):
+        go.adapt(model, model.task, Forgetful())
+    with pytest.raises(UserError, match=r"lower adapt\.lr"):
+        go.adapt(model, model.task, "finetune", model.task.sample(RNG(0), 8), steps=5, lr=1e30)
+
+
+def test_a_shift_of_few_prompts_says_that_the_tuned_ones_recur():
+    tuning, shift = Adapted(n=8, seed=0, by_demo=False, adapter=Finetune()), UnseenPairs()
+    few = go.make_task("compose", group="Z3", n_steps=4, unseen=0.33)
+    for measurement in (tuning, Probes(), Labels()):
+        assert "only 3 distinct prompts" in measurement.remark(few, shift)
+    assert tuning.remark(go.make_task("compose", unseen=0.33), shift) is None

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,9 +10,11 @@ from sklearn.neighbors import KNeighborsRegressor
 import gevrey_ood as go
 from examples.sines import Sines
 from gevrey_ood.errors import UserError
+from gevrey_ood.reporting.card_figure import EDITED
 from gevrey_ood.settings import digest
 from gevrey_ood.sweeps.card import _cell
-from tests.helpers import ROOT, table
+from gevrey_ood.tasks import LatentSpace
+from tests.helpers import ROOT, table, write
 
 RNG = np.random.default_rng
 QUICK = {"n": 32, "distance": False, "hull": False, "references": False}
@@ -40,12 +44,65 @@ def test_the_functions_have_their_closed_forms():
 
 
 def test_a_users_function_gets_shifts_references_the_forecast_and_the_worst_shift():
-    task = Sines(dim=2, n_demos=4)
+    task = Sines(dim=2, n_demos=4, n_tasks=64)
     shifts = [go.make_shift("skew"), go.make_shift("worst", budget=0.1)]
     exact = task.references()["least_squares"]
     rows = go.evaluate(exact, task, shifts, **QUICK | {"references": True, "n": 8})
     assert {"boosting", "kernel_ridge", "nearest_neighbours"} <= set(rows["predictor"])
     assert rows.query("predictor == 'model'")["mse_forecast"].notna().sum() == 6
+
+
+class InPlace(go.FunctionTask):
+    name = "in_place"
+
+    def draw_functions(self, rng, n):
+        return rng.normal(size=(n, self.dim))
+
+    def apply(self, w, x):
+        w *= 2
+        x **= 2
+        return np.einsum("nkd,nd->nk", x, w)
+
+
+def test_a_function_may_work_in_place():
+    class Pure(InPlace):
+        def apply(self, w, x):
+            return super().apply(w.copy(), x.copy())
+
+    shifts = [go.make_shift("drift"), go.make_shift("worst", budget=0.1)]
+    rows = [
+        go.evaluate(lambda seen: seen[:, -1], task(dim=2, n_demos=4, n_tasks=8), shifts, **QUICK)[
+            "mse"
+        ]
+        for task in (InPlace, Pure)
+    ]
+    assert list(rows[0]) == list(rows[1])
+    space, latents = LatentSpace(None, lambda w, noise: w.__imul__(2)), np.ones((1, 2))
+    assert space.render(latents, np.empty((1, 0))).sum() == 2 * latents.sum() == 4
+
+
+def test_whole_latents_a_reference_called_model_and_another_layout_are_refused():
+    class Picks(InPlace):
+        def draw_functions(self, rng, n):
+            return rng.integers(self.dim, size=(n, 1))
+
+        def apply(self, w, x):
+            return np.take_along_axis(x, w[..., None], axis=2)[..., 0]
+
+        def learners(self):
+            return {"model": lambda seen: seen[:, 0]}
+
+    with pytest.raises(UserError, match="any real numbers"):
+        go.make_shift("worst").check(Picks())
+    with pytest.raises(UserError, match="a reference is called model"):
+        go.check_task(Picks())
+    other = go.make_task("sparse", dim=3, n_demos=23)
+    for predictor in (
+        go.estimator_predictor(LinearRegression(), other),
+        go.text_predictor(list, other),
+    ):
+        with pytest.raises(UserError, match="lays out its examples otherwise"):
+            go.evaluate(predictor, go.make_task("sparse"))
 
 
 def test_an_estimator_learns_in_context_and_a_slow_one_gets_fewer_prompts():
@@ -119,3 +176,17 @@ def test_a_users_mixer_gets_a_card_that_says_what_cannot_run(cli, tmp_path):
     assert card.query("task == 'cot'").set_index("shift_id")["score"].to_dict() == scored.to_dict()
     assert card.query("task == 'cot'")["parameters"].gt(0).all()
     assert (tmp_path / "runs/card/card.png").exists()
+
+
+@pytest.mark.slow
+def test_a_card_says_that_the_code_has_changed_since_training(cli, tmp_path):
+    write("mine/averaging.py", text := (ROOT / "examples/averaging.py").read_text())
+    mixer = ["--config-dir", "mine", "model=mini", "model.mixer=averaging.Decaying"]
+    small = ["trainer.max_steps=2", "eval.n=8", "logger=none", "hydra/launcher=basic", "name=card"]
+    command = "sweep", "experiment=suite", "only=mean_square", *mixer, *small
+    cli(*command)
+    assert table(tmp_path / "runs/card", "card")["note"].isna().all()
+    write("mine/averaging.py", f"{text}# edited\n")
+    del sys.modules["averaging"]
+    cli(*command)
+    assert set(table(tmp_path / "runs/card", "card")["note"]) == {EDITED}

@@ -87,3 +87,21 @@ def test_a_claim_that_the_loss_follows_one_column_more_than_another():
         verdict("far", column="near")["verdict"] == verdict("far", value=0.75)["verdict"] == "fails"
     )
     assert "rank correlation 1.00 against 0.75" in verdict("near", value=0.75)["evidence"]
+
+
+@pytest.mark.parametrize("thickness", 10.0 ** -np.arange(4, 13))
+def test_a_thin_hull_is_measured_to_a_share_of_its_length(thickness):
+    """As when one column is a rounded sum of others."""
+    corners = np.array(list(itertools.product((0.0, 1.0), repeat=3)))
+    training, x = np.concatenate([corners, RNG(0).random((500, 3))]), RNG(1).random((200, 3))
+    x[:, 2] *= 3
+    thin = np.diag([1, 1, thickness]) @ np.linalg.qr(RNG(2).normal(size=(3, 3))).Q
+    found, true = go.hull_distance(x @ thin, training @ thin), (x[:, 2] - 1).clip(min=0)
+    np.testing.assert_allclose(found, thickness * true, rtol=1e-4, atol=3e-7)
+
+
+@pytest.mark.parametrize("size", [1e6, 1e7, 1e9])
+def test_columns_too_unlike_to_be_seen_together_get_a_warning(size):
+    x, training = RNG(0).normal(size=(2, 300, 3)) * [size, 1, 1]
+    with pytest.warns(UserWarning, match="standardise"):
+        assert np.isfinite(go.hull_distance(x, training)).all()

@@ -15,7 +15,7 @@ from gevrey_ood.reporting.claims import judge
 from gevrey_ood.reporting.report_settings import ClaimSpec
 from gevrey_ood.reporting.summary import over_seeds
 from gevrey_ood.workflow.setup import new_module
-from tests.helpers import ROOT, TINY, meta, only_run, plan_of, table, weights, write
+from tests.helpers import ROOT, SMALL, TINY, meta, only_run, plan_of, table, weights, write
 
 SWITCHED = [
     "model.norm=rms model.mlp=gated model.positions=rotary",
@@ -151,6 +151,7 @@ MIXER = """
         ("x.nothing", "mine.py, line"),
         ("x * self.unstored", "use register_buffer"),
         ("x * self.unseeded", "draw its random numbers with torch"),
+        ("setattr(self, 'calls', getattr(self, 'calls', 0) + 1) or x", "changes `calls`"),
     ],
 )
 def test_a_mixer_that_could_cheat_is_refused(cli, tmp_path, body, cause):
@@ -159,6 +160,19 @@ def test_a_mixer_that_could_cheat_is_refused(cli, tmp_path, body, cause):
     error = cli("train", *given, status=1).err
     assert "model.mixer=mine.Mixer" in error and cause in error
     assert not list(tmp_path.glob("runs/*"))
+
+
+def test_a_causal_fft_is_accepted_and_a_complex_parameter_is_named(cli):
+    kernel = "torch.fft.rfft(self.gate + x.new_ones(x.shape[1], 1), 256, 0)"
+    text = MIXER.format(
+        f"torch.fft.irfft(torch.fft.rfft(x, 256, 1) * {kernel}, 256, 1)[:, :x.shape[1]]"
+    )
+    write("mine/fft.py", text)
+    write("mine/turning.py", text.replace("zeros(width)", "zeros(width) * 1j"))
+    given = ["--config-dir", "mine", *SMALL, "model=mini"]
+    assert "complex parameter" in cli("train", *given, "model.mixer=turning.Mixer", status=1).err
+    cli("train", *given, "model.mixer=fft.Mixer")
+    assert np.isfinite(table(only_run())["mse"]).all()
 
 
 def test_a_users_mixer_gets_the_whole_pipeline_and_its_code_is_tracked(cli):

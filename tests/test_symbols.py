@@ -12,6 +12,7 @@ from gevrey_ood.reporting.loss_figure import shifted_rows
 from gevrey_ood.reporting.report_settings import FigureSpec
 from gevrey_ood.tasks.compose import product_table
 from gevrey_ood.theory.hamming import bracket_hamming
+from gevrey_ood.theory.marginals import symbol_moves
 from tests.helpers import ROOT, SMALL, all_runs, only_run, table
 
 RNG = np.random.default_rng
@@ -135,7 +136,7 @@ def test_bayes_is_calibrated_under_each_concentration(factor):
     assert list(task.bayes(np.array([[0, 1, 0, 1, 0.0]]))[0] * 4.5) == [0.5, 2.5, 0.5, 0.5, 0.5]
 
 
-def test_recall_is_forecast_from_a_key_that_recurs_and_has_rows_by_demo():
+def test_recall_is_forecast_from_a_pair_that_stays_and_has_rows_by_demo():
     task = go.make_task("recall")
     copy = FunctionPredictor(task.references()["nearest_demo"], task.shape, any_length=True)
     rows = go.evaluate(copy, task, n=512).query("predictor != 'constant'")
@@ -243,3 +244,45 @@ def test_corrupting_a_file_counts_each_row_once_and_no_figure_of_mse_shows_symbo
     rows = rows_of(lambda seen: seen[:, 0], task, go.make_shift("corrupt", share=0))
     assert rows["n"].tolist() == [len(task.test_rows())] * 2 and rows["accuracy_se"].nunique() == 1
     assert [len(shifted_rows(rows, FigureSpec(name="a", y=y))) for y in ("loss", "mse")] == [1, 0]
+
+
+def test_recall_is_forecast_rightly_where_no_key_recurs():
+    task = go.make_task("recall", keys=256, n_demos=8)
+    prompts = task.sample(RNG(0), 4000)
+    assert go.forecast(task.solve, task, prompts).accuracy == [1]
+    # One that knows only the last pair is right when that is asked for, or by chance.
+    last_pair = go.forecast(lambda seen: seen[:, -2], task, prompts).accuracy
+    assert last_pair == pytest.approx([(prompts[:, -3] == prompts[:, -1]).mean()], abs=0.02)
+
+
+def test_a_file_of_symbols_whose_steps_alone_moved_is_detected():
+    home, same, away = RNG(0).integers(4, size=(3, 600, 16))
+    away[:, -1] = 0
+    for name, rows in (("home", home), ("same", same), ("away", away)):
+        np.save(name, rows)
+    task = go.make_task("file", path="home.npy", n_steps=1, symbols=4)
+
+    def rows(name, **options):
+        shift = go.make_shift("file", path=f"{name}.npy")
+        found = go.evaluate(lambda seen: seen[:, 0], task, shift, **options)
+        return found[found["shift_type"] == "file"]
+
+    assert rows("away")["shift_detected"].all() and not rows("same")["shift_detected"].any()
+    moved = rows("away", table="moved")
+    assert list(moved["detected"]) == [False] * 15 + [True]
+    assert moved["moved"].iloc[-1] == pytest.approx((task.training_rows()[:, -1] > 0).mean())
+
+
+def test_columns_of_symbols_are_seldom_said_to_move_by_chance():
+    shares = 0.5 ** np.arange(1, 13) / (1 - 0.5**12)  # some are rare
+    each = (RNG(seed).choice(12, (330, 3), p=shares) for seed in range(200))
+    assert sum(symbol_moves(rows[:300], rows[300:])[1].any() for rows in each) <= 1
+
+
+@pytest.mark.parametrize(("n", "m"), [(90, 600), (2000, 100), (300, 300)])
+def test_two_samples_of_one_distribution_show_no_shift_whatever_their_sizes(n, m):
+    def detected(rng):
+        x, y = np.split(rng.integers(4, size=(n + m, 16)).astype(float), [n])
+        return bracket_hamming(x, y, False, rng).detected
+
+    assert not any(detected(RNG(seed)) for seed in range(8))

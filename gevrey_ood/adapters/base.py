@@ -1,5 +1,6 @@
 """What an adapter is."""
 
+import copy
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
@@ -9,6 +10,7 @@ from numpy.random import Generator
 from gevrey_ood.errors import UserError
 from gevrey_ood.models import Predictor
 from gevrey_ood.models.predictor import Exchange, StepByStep
+from gevrey_ood.runs.sources import is_ours
 from gevrey_ood.settings import Settings
 from gevrey_ood.tasks import NextStep, Task
 from gevrey_ood.tasks.base import Indices
@@ -30,6 +32,16 @@ class Adapter(Settings, ABC):
     @abstractmethod
     def adapt(self, predictor: Predictor, task: Task, prompts: Any, rng: Generator) -> NextStep:
         """A predictor or a plain function. `prompts` is (n, D), with labels (n, D + H), or None."""
+
+    def applied(self, predictor: Predictor, task: Task, prompts: Any, rng: Generator) -> Predictor:
+        """`adapt`, checked. A user's adapter gets a copy, since it may change the weights."""
+        given = predictor if is_ours(type(self)) else predictor.with_own_weights()
+        if not callable(found := self.adapt(given, task, prompts, rng)):
+            kind = type(found).__name__
+            raise UserError(f"adapt={self.name}: `adapt` must return a predictor, not {kind}")
+        adapted = copy.copy(task.space().predictor(found, task.shape))
+        adapted.most_prompts = predictor.most_prompts
+        return adapted
 
     def check(self, task: Task) -> None:
         """Raise `UserError` if it cannot work on this task."""

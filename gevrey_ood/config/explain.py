@@ -55,4 +55,8 @@ def _unknown(key: str, known: Known) -> str:
     close = close or difflib.get_close_matches(key, keys, 1, 0.7)
     inside = values.get(group, values)
     allowed = ", ".join(k for k in inside if k != "_target_") if isinstance(inside, dict) else ""
+    if isinstance(inside, dict) and not inside.get("_target_", "gevrey_ood").startswith(
+        "gevrey_ood"
+    ):
+        return f"its YAML file has only {allowed}; another key of the class needs a plus: +{key}"
     return "unknown key; " + (f"did you mean {close[0]}?" if close else f"allowed: {allowed}")

@@ -56,15 +56,12 @@ def _examples(task: Task) -> Indices:
 def held_out(task: Task, prompts: Array, which: int | None = None) -> Array:
     """Chains (n, D + H) whose query is the demonstration `which` of the `prompts`, (n, D).
 
-    By default the task chooses it.
+    By default it is the first, unless the task has `stand_ins` of its own.
     The first of the others fills its place. The rest keep theirs: a model weighs demonstrations by
     their place, so moving them would make an interval cover too seldom.
     """
     if which is None:
-        picks, chains = task.stand_ins(prompts), np.empty((len(prompts), sum(task.shape)))
-        for pick in np.unique(picks):
-            chains[picks == pick] = held_out(task, prompts[picks == pick], pick)
-        return chains
+        return held_out(task, prompts, 0) if (own := task.stand_ins(prompts)) is None else own
     examples = _examples(task)
     others = examples.copy()
     others[which] = np.delete(examples, which, axis=0)[0]

@@ -45,7 +45,7 @@ class Pairs:
             k = rng.choice(len(self.coupling.mass), n, p=self.coupling.mass)
             (source, target), noise = shift.latents(task), shift.noise(task, rng, n)
             return (
-                shift.render(task, source[self.coupling.source[k]], noise),
+                shift.render(task, source[self.coupling.source[k]], noise.copy()),
                 shift.render(task, target[self.coupling.target[k]], noise),
             )
         if not self.finite:

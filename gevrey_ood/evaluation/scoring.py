@@ -9,12 +9,14 @@ import numpy as np
 from gevrey_ood.errors import UserError
 from gevrey_ood.models import Predictor
 from gevrey_ood.runs.parts import Row
-from gevrey_ood.tasks import Array, Shift, Task
+from gevrey_ood.tasks import AdaptiveShift, Array, Shift, Task
 from gevrey_ood.tasks.batches import fresh_chains
 from gevrey_ood.tasks.examples import Examples
+from gevrey_ood.tasks.streams import Stream, generator
 
 MODES = "teacher_forced", "autoregressive"
 SLOW_COUNTS = 8
+DRAWS = 1024
 Sample = Sequence[tuple[float, Iterable[Array]]]
 """Chunks of chains for each part of a distribution, with that part's share of the mass."""
 
@@ -34,6 +36,20 @@ def under(task: Task, shift: Shift, seed: int, n: int) -> Sample:
         (strata.share, fresh_chains(task, strata.moved, seed, n // 2)),
         (1 - strata.share, fresh_chains(task, strata.unmoved, apart, n - n // 2)),
     ]
+
+
+def recurring(task: Task, shift: Shift) -> str | None:
+    """A caution, if a shift has so few prompts that those to fit on recur among the fresh ones."""
+    if isinstance(shift, AdaptiveShift) or shift.rows(task) is not None:
+        return None
+    other, applied = shift.applied(task)
+    prompts = applied.sample(other, generator(0, Stream.VALIDATION), DRAWS)[:, : other.shape[0]]
+    if (distinct := len(set(map(bytes, prompts)))) > 0.9 * DRAWS:
+        return None
+    return (
+        f"Caution: {DRAWS:,} draws under {shift.id} gave only {distinct} distinct prompts, so a "
+        "probe or a tuned copy is scored on some that it was fitted to."
+    )
 
 
 def score(

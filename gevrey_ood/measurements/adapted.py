@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from gevrey_ood.adapters import Adapter, Finetune
 from gevrey_ood.errors import UserError
-from gevrey_ood.evaluation.scoring import Sample, score, under
+from gevrey_ood.evaluation.scoring import Sample, recurring, score, under
 from gevrey_ood.measurements.base import Measurement
 from gevrey_ood.measurements.losses import OnPrompts
 from gevrey_ood.models import Predictor
@@ -42,6 +42,10 @@ class Adapted(OnPrompts):
     def skip(self, task: Task, shift: Shift) -> str | None:
         return None if shift.has_steps(task) else f"{shift.id} has no steps to score it on"
 
+    def remark(self, task: Task, shift: Shift) -> str | None:
+        tunes = self.adapter.prompt_count > 0
+        return super().remark(task, shift) or (recurring(task, shift) if tunes else None)
+
     def identity(self, task: Task, shift: Shift) -> Any:
         return self.n, self.by_demo, self.adapter.version, self.adapter.model_dump()
 
@@ -52,13 +56,13 @@ class Adapted(OnPrompts):
     def measure(self, predictor: Predictor, task: Task, shift: Shift, rng: Generator) -> Any:
         adapter, space, start = self.adapter, task.space(), time.perf_counter()
         prompts, sample = given_and_scored(adapter, task, shift, self.seed, self.n)
-        adapted = space.predictor(adapter.adapt(predictor, task, prompts, rng), task.shape)
+        adapted = adapter.applied(predictor, task, prompts, rng)
         settings = " ".join(f"{key}={value}" for key, value in adapter.model_dump().items())
         own = {"adapt_settings": settings or None, "adapt_seconds": time.perf_counter() - start}
         beside = {k: space.predictor(f, task.shape) for k, f in adapter.controls(task).items()}
         if _spares_rows(adapter, task, shift):
             beside["model+none"] = predictor
-        for each in (adapted, *beside.values()):
+        for each in beside.values():
             each.most_prompts = predictor.most_prompts
         rows = score(task, {self.name: adapted} | beside, sample, shift if self.by_demo else None)
         results = [row for row in rows if "demos" not in row]
@@ -76,9 +80,9 @@ def _spares_rows(adapter: Adapter, task: Task, shift: Shift) -> bool:
 
 
 def given_and_scored(
-    adapter: Adapter, task: Task, shift: Shift, seed: int, n: int
+    adapter: Adapter, task: Task, shift: Shift, seed: int, n: int, key: str = "adapt.n"
 ) -> tuple[Array | None, Sample]:
-    """The prompts for the adapter, and other chains to score it on."""
+    """The prompts for the adapter, as many as `key` says, and other chains to score it on."""
     count, rng, sample = (
         adapter.prompt_count,
         generator(seed, Stream.ADAPTER),
@@ -91,7 +95,7 @@ def given_and_scored(
         _, first, kinds = np.unique(rows[:, : task.shape[0]], True, True, axis=0)
         if count > len(first) - 2:
             raise UserError(
-                f"adapt.n={count}: the shift's file has {len(first):,} distinct prompts, and two "
+                f"{key}={count}: the shift's file has {len(first):,} distinct prompts, and two "
                 "or more must be left to score"
             )
         picks = rng.permutation(len(first))[:count]
@@ -137,12 +141,17 @@ class Labels(Measurement):
     def under(self, task: Task, shifts: Sequence[Shift]) -> Sequence[Shift]:
         return [shift for shift in super().under(task, shifts)[1:] if shift.has_steps(task)]
 
+    def remark(self, task: Task, shift: Shift) -> str | None:
+        return recurring(task, shift)
+
     def measure(self, predictor: Predictor, task: Task, shift: Shift, rng: Generator) -> Any:
         rows, metric = [], task.space().metric
         for count in self.counts:
             tuning = {"n": count, "labels": True, "steps": self.steps, "lr": self.lr}
             adapter = Finetune.parse(tuning, "measure.labels")
-            chains, sample = given_and_scored(adapter, task, shift, predictor.seed, self.n)
+            chains, sample = given_and_scored(
+                adapter, task, shift, predictor.seed, self.n, "measure.labels.counts"
+            )
             last = score(task, {"": adapter.adapt(predictor, task, chains, rng)}, sample)[-1]
             rows.append((count, last[metric], last.get(f"{metric}_se")))
         return pd.DataFrame(rows, columns=["prompts", "loss", "loss_se"])

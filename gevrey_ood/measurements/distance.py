@@ -9,7 +9,6 @@ from gevrey_ood.measurements.base import Measurement
 from gevrey_ood.tasks import NoShift, Shift, Task
 from gevrey_ood.tasks.streams import Stream, generator
 from gevrey_ood.theory.distance import MIN_ROWS
-from gevrey_ood.theory.marginals import column_moves, moved_together
 
 ENDS = "w1_lower", "w1_upper", "w2_upper", "w1_floor", "l1_lower", "l1_upper"
 
@@ -36,12 +35,13 @@ class Distance(Measurement):
         if min(len(x), len(y)) < MIN_ROWS:
             note = f"{shift.id}: a distance needs {MIN_ROWS} rows a side, so it stays empty"
             return {"notes": {"note": [note]}}
-        bracket, l1, matching = task.space().bracket(x, y, not pairs.finite, rng)
+        bracket, l1, matching = (space := task.space()).bracket(x, y, not pairs.finite, rng)
         pairs = Pairs(task, shift, matching) if matching else pairs
         row: dict[str, Any] = {"shift_detected": bracket.detected}
-        if matching and not bracket.detected:  # W1 sees only the prompts' largest units
+        if pairs.finite and not bracket.detected:  # W1 sees only the prompts' largest units
             chains = column_samples(task, shift, generator(0, Stream.MEASUREMENT))
-            row["shift_detected"] = column_moves(*chains)[1].any() or moved_together(*chains, rng)
+            by_column = space.column_moves(*chains)[1].any()
+            row["shift_detected"] = by_column or space.moved_together(*chains, rng)
         for name, estimate in zip(ENDS, (*bracket, *l1), strict=False):
             if estimate is not None:
                 # W1 depends on two distributions' difference alone: unmoved mass adds nothing.

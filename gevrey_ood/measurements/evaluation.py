@@ -16,6 +16,7 @@ from gevrey_ood.measurements.own import checked_table
 from gevrey_ood.models import Predictor
 from gevrey_ood.runs import index
 from gevrey_ood.runs.parts import Part, Parts, Row
+from gevrey_ood.runs.sources import is_ours
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks import AdaptiveShift, NoShift, Shift, Task
 from gevrey_ood.tasks.batches import TrainedOn
@@ -130,6 +131,8 @@ class Evaluation:
         task, shift = self._bound(shift).applied(self.task)
         if predictor and task is not self.task:
             predictor = predictor.resized(task, self.task.places_like(task))
+        if predictor and not is_ours(type(measurement)):  # it may change the weights
+            predictor = predictor.with_own_weights()
         found = measurement.measure(predictor, task, shift, rng, **needed)
         if measurement.shared_tables:
             return Part({name: pd.DataFrame(rows).to_dict("list") for name, rows in found.items()})

@@ -10,13 +10,12 @@ from gevrey_ood.datafiles.writing import column_names
 from gevrey_ood.evaluation.pairs import column_samples
 from gevrey_ood.measurements.base import Measurement
 from gevrey_ood.tasks import FileShift, Shift, Task
-from gevrey_ood.theory.marginals import column_moves
 
 NAMED = 5
 
 
 class Moved(Measurement):
-    """Each column's W1 from training, in training's standard deviations."""
+    """Each column's W1 from training, in its standard deviations; on symbols, a share of rows."""
 
     name = "moved"
     columns = "column", "role", "moved", "detected"
@@ -25,9 +24,6 @@ class Moved(Measurement):
 
     def under(self, task: Task, shifts: Sequence[Shift]) -> Sequence[Shift]:
         return [shift for shift in shifts if isinstance(shift, FileShift)]
-
-    def skip(self, task: Task, shift: Shift) -> str | None:
-        return task.space().why_not_smooth
 
     def identity(self, task: Task, shift: Any) -> list[str]:
         """The columns' names. Where a file has none, they are those of `export`."""
@@ -38,7 +34,7 @@ class Moved(Measurement):
         return names + ours[len(names) :] if usable else ours
 
     def measure(self, predictor: None, task: Task, shift: Shift, rng: Generator) -> pd.DataFrame:
-        moved, detected = column_moves(*column_samples(task, shift, rng))
+        moved, detected = task.space().column_moves(*column_samples(task, shift, rng))
         roles = ["prompt" if i < task.shape[0] else "step" for i in range(len(moved))]
         values = self.identity(task, shift)[: len(moved)], roles, moved, detected
         return pd.DataFrame(dict(zip(self.columns, values, strict=True)))
@@ -54,4 +50,9 @@ class Moved(Measurement):
                 which = f"moved: {', '.join(names)}{more}" if names else "did not move"
                 parts.append(f"the {role}s {which}")
             lines.append(f"{shift}, column by column: {'; '.join(parts)}.")
-        return "\n".join([*lines, "Moves are in training's standard deviations; see moved.csv."])
+        return "\n".join(
+            [
+                *lines,
+                "Moves are in training's standard deviations, or shares of symbols; see moved.csv.",
+            ]
+        )

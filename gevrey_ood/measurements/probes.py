@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
-from gevrey_ood.evaluation.scoring import score
+from gevrey_ood.evaluation.scoring import recurring, score
 from gevrey_ood.measurements.base import Figure, Measurement, Rows
 from gevrey_ood.models import Predictor
 from gevrey_ood.presets import default
@@ -48,11 +48,14 @@ class Probes(Measurement):
         return None if shift.has_steps(task) else f"{shift.id} has prompts alone"
 
     def remark(self, task: Task, shift: Shift) -> str | None:
+        if skipped := super().remark(task, shift):
+            return skipped
         no_latent = (
             f"latent_r2 stays empty: task={task.name} has no `latent_space`; probes.csv has the "
             "read-outs."
         )
-        return super().remark(task, shift) or (None if task.latent_space() else no_latent)
+        found = recurring(task, shift), None if task.latent_space() else no_latent
+        return " ".join(filter(None, found)) or None
 
     def measure(self, predictor: Predictor, task: Task, shift: Shift, rng: Generator) -> Any:
         from gevrey_ood.models.inside import Inside

@@ -1,6 +1,5 @@
 """Read and replace a network's activations by name, on a copy of it."""
 
-import copy
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -28,15 +27,13 @@ KINDS = "pattern", "heads", "attention", "mlp"
 
 def with_own_network(predictor: Any, use: str) -> tuple[Predictor, ScalarPredictor]:
     """A copy, and the part of it that holds a copy of the network. `use` is what needs that."""
-    outer = inner = copy.copy(predictor)
-    if isinstance(outer, Centred):
-        inner = outer.inner = copy.copy(outer.inner)
+    outer = predictor.with_own_weights() if isinstance(predictor, Predictor) else predictor
+    inner = outer.inner if isinstance(outer, Centred) else outer
     if not isinstance(inner, ScalarPredictor):
         raise UserError(
             f"{use} needs a network's weights, and this predictor only answers; a run of gpt2, "
             "mini or any other model.backbone has them"
         )
-    inner.model = copy.deepcopy(inner.model)
     return outer, inner
 
 

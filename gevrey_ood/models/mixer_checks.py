@@ -21,11 +21,14 @@ def check_mixer(spec: DecoderSettings, tokens: int) -> None:
         mixer, again, other = (_built(spec, seed) for seed in (0, 0, 1))
         x = torch.randn(ROWS, max(tokens, 2), spec.width)
         try:
+            if any(weight.is_complex() for weight in mixer.parameters()):
+                raise UserError("has a complex parameter; keep it as two real ones")
             if _differ(_mixed(mixer, x), _mixed(again, x)):
                 raise UserError("differs under one seed; draw its random numbers with torch")
             other.load_state_dict(mixer.state_dict())
             if _differ(_mixed(mixer, x), _mixed(other, x)):
                 raise UserError("has random values that are not stored; use register_buffer")
+            _require_stored_state(other, x)
             with untyped_as(torch.float64), Float64():
                 _require_causal(mixer.double(), x.double())
         except UserError as error:
@@ -39,6 +42,19 @@ def _built(spec: DecoderSettings, seed: int) -> nn.Module:
     for weight in mixer.parameters():
         weight.add_(0.1 * torch.randn_like(weight))
     return mixer
+
+
+def _require_stored_state(mixer: nn.Module, x: Tensor) -> None:
+    """A count of training steps in a plain attribute would be 0 again in the stored model."""
+    kept: dict[tuple[nn.Module, str], Tensor] = {}
+    for _ in range(2):  # the first call may fill a cache
+        torch.default_generator.manual_seed(0)
+        mixer(x.clone())
+        for part, name, value in ((m, *item) for m in mixer.modules() for item in vars(m).items()):
+            if isinstance(value, int | float | Tensor):
+                now = torch.as_tensor(value).nan_to_num()
+                if not torch.equal(kept.setdefault((part, name), now), now):
+                    raise UserError(f"changes `{name}`, which is not stored; use register_buffer")
 
 
 def _require_causal(mixer: nn.Module, x: Tensor) -> None:
@@ -65,7 +81,7 @@ def _differ(a: Tensor, b: Tensor) -> bool:
 
 
 def _mixed(mixer: nn.Module, x: Tensor, seed: int = 0) -> Tensor:
-    """With the same dropout each time, and on a copy, since a mixer may count its calls."""
+    """With the same dropout each time, and on a copy, since a call may change its buffers."""
     shape = tuple(x.shape)
     try:
         with torch.random.fork_rng(devices=[]):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -57,6 +57,8 @@ class Predictor(ABC):
     """For a stored run, the columns that name it in a table of results."""
     decimals: int | None = None
     """For a predictor that reads text, what its numbers are rounded to."""
+    examples: Any = None
+    """For one that cuts a prompt into examples, where it takes them to lie."""
     calls_an_answer: int = 1
     """For one that asks another predictor, how often."""
     most_prompts: int | None = None
@@ -111,6 +113,16 @@ class Predictor(ABC):
         """For `task`, whose chains have another length. Its position i is like our `places[i]`."""
         other = copy.copy(self)
         other.shape, other.task, other.is_resized = task.shape, self.task and task, True
+        return other
+
+    def with_own_weights(self) -> Self:
+        """A copy whose torch modules, and those of any predictor inside it, are copies too."""
+        other = copy.copy(self)
+        for name, part in vars(self).items():
+            if isinstance(part, Predictor):
+                setattr(other, name, part.with_own_weights())
+            elif hasattr(part, "state_dict"):
+                setattr(other, name, copy.deepcopy(part))
         return other
 
     def rollout(self, prompts: Array) -> Array:

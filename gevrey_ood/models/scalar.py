@@ -195,7 +195,7 @@ def create(spec: DecoderSettings, mean: Any, spread: Any, layout: Any = None) ->
         key = f"pretrained={spec.pretrained}" if spec.pretrained else f"backbone={spec.backbone}"
         cause = one_line(error, 200)
         raise UserError(f"model.{key} does not run with these settings: {cause}") from error
-    if not causal:
+    if not (causal or spec.has_users_mixer):  # its own check allows for an FFT's round-off
         kind = model.backbone.config.model_type
         raise UserError(f"model.backbone={kind} sees later tokens; use a causal decoder")
     if spec.standardise:

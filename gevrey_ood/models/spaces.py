@@ -12,6 +12,7 @@ from gevrey_ood.models.predictor import Predictor, as_predictor
 from gevrey_ood.runs.parts import Row
 from gevrey_ood.theory.arrays import Array
 from gevrey_ood.theory.distance import bracket_distance, bracket_l1, bracket_matched
+from gevrey_ood.theory.marginals import column_moves, moved_together
 from gevrey_ood.theory.matching import match
 
 if TYPE_CHECKING:
@@ -80,6 +81,14 @@ class Space:
         if paired:
             return bracket_distance(x, y, paired=True), bracket_l1(x, y), None
         return bracket_matched(x, y, coupling := match(x, y, rng), rng), (), coupling
+
+    def column_moves(self, x: Array, y: Array) -> tuple[Array, Any]:
+        """Between two samples of chains: how far each column moved, and whether beyond chance."""
+        return column_moves(x, y)
+
+    def moved_together(self, x: Array, y: Array, rng: Generator) -> bool:
+        """Whether whole chains differ, as when two columns' relation changes."""
+        return moved_together(x, y, rng)
 
 
 class Numbers(Space):

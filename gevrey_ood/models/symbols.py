@@ -16,7 +16,9 @@ from gevrey_ood.models.predictor import FunctionPredictor, Predictor
 from gevrey_ood.models.spaces import Space
 from gevrey_ood.runs.parts import Row
 from gevrey_ood.theory.arrays import Array, real
+from gevrey_ood.theory.distance import MIN_ROWS
 from gevrey_ood.theory.hamming import bracket_hamming
+from gevrey_ood.theory.marginals import symbol_moves
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -142,6 +144,12 @@ class Symbols(Space):
 
     def bracket(self, x: Array, y: Array, paired: bool, rng: Generator) -> tuple[Any, Any, Any]:
         return bracket_hamming(x, y, paired, rng), (), None
+
+    def column_moves(self, x: Array, y: Array) -> tuple[Array, Any]:
+        return symbol_moves(x, y)
+
+    def moved_together(self, x: Array, y: Array, rng: Generator) -> bool:
+        return min(len(x), len(y)) >= MIN_ROWS and bracket_hamming(x, y, False, rng).detected
 
 
 class Sums:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from gevrey_ood.errors import UserError
 from gevrey_ood.models.inside import with_own_network
 from gevrey_ood.models.matmul import matmul_precision
 from gevrey_ood.models.predictor import Predictor
@@ -35,5 +36,7 @@ def tuned(
             optimizer.param_groups[0]["lr"] = float(rate)
             optimizer.step()
             optimizer.zero_grad()
+    if not all(weight.isfinite().all() for weight in weights):
+        raise UserError("adapt=finetune diverged, as its weights are not finite; lower adapt.lr")
     network.eval()
     return outer

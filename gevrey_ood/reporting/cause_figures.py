@@ -64,7 +64,7 @@ def attention_figure(rows: pd.DataFrame, look: Look) -> style.Drawing:
         for name, panel in axes.items():
             own = rows[heading == name]
             grid = own.pivot(index="query", columns="key", values="weight").to_numpy(float)
-            panel.imshow(
+            image = panel.imshow(
                 np.sign(grid) * np.abs(grid) ** 0.5, "RdBu", vmin=-1, vmax=1, aspect="auto"
             )
             places = own.drop_duplicates("query")["query_place"].to_numpy()
@@ -74,4 +74,8 @@ def attention_figure(rows: pd.DataFrame, look: Look) -> style.Drawing:
             panel.grid(False)
             last = own[own["query"] == own["query"].max()]
             lines.record(panel, last.assign(x=last["key_place"]), "weight", "the last token")
+        bar = figure.colorbar(image, ax=list(axes.values()), location="bottom", aspect=40)
+        weights = np.array([-1, -0.25, 0, 0.04, 0.25, 0.5, 1])
+        bar.set_ticks(np.sign(weights) * np.abs(weights) ** 0.5, labels=[f"{w:g}" for w in weights])
+        bar.ax.set_xlim(left=-1 if (rows["weight"] < 0).any() else 0)
     return figure

@@ -149,7 +149,7 @@ def draw_references(
     for name, (colour, dash, marker) in zip(names, itertools.cycle(REFERENCE_LOOKS)):
         look = {"color": colour, "ls": dash, "marker": marker, "lw": 0.8, "zorder": 1.9}
         own = points[points["predictor"] == name]
-        if name.startswith("model+"):
+        if is_adapted := name.startswith("model+"):
             look |= {"ls": "-", "lw": 1.0, "marker": "^vD<>"[names.index(name) % 5]}
         else:
             own = own.assign(low=math.nan, high=math.nan)
@@ -161,8 +161,11 @@ def draw_references(
             found += [
                 (", ".join(filter(None, [name, series, part])), line) for series, line in each
             ]
-        for label, line in found:
-            _draw_reference(panel, line, label, look | {"label": name if len(found) > 1 else label})
+        for (label, line), own_dash in zip(found, itertools.cycle(("-", "--", ":", "-."))):
+            entry = {"label": name if len(found) > 1 else label}
+            if is_adapted:  # each model's is a result of its own
+                entry = {"label": label, "ls": own_dash}
+            _draw_reference(panel, line, label, look | entry)
 
 
 def _draw_reference(panel: Axes, rows: pd.DataFrame, label: str, look: dict[str, Any]) -> None:

@@ -112,7 +112,7 @@ def panels(
             panel.tick_params(labelleft=not (sharey and i % columns))
         yield figure, axes
         for panel in axes.values():
-            panel.set_title(_wrap(panel.get_title(), each - 0.3))
+            panel.set_title(_wrap(panel.get_title(), each - 0.45))
             for axis in (panel.xaxis, panel.yaxis):
                 _label_ticks(axis, 4 if axis is panel.xaxis and each < 2.5 else 6)
         _add_legend(figure)

@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.reporting.advice import simple_references
+from gevrey_ood.reporting.card_figure import EDITED
 from gevrey_ood.reporting.loss import with_loss
 from gevrey_ood.reporting.summary import over_seeds, select
 from gevrey_ood.sweeps.experiment import Sweep
@@ -50,6 +51,8 @@ def make_card(sweep: Sweep, states: list[State], unfit: Mapping[str, str]) -> pd
             else:
                 last = {"shift_id": shift, "mode": "autoregressive", "step": "last"}
                 found = _cell(select(pd.concat(rows, ignore_index=True), last))
+            if any(s and s.evaluation and s.edits() for s in own):
+                found["note"] = "; ".join(filter(None, [EDITED, found.get("note")]))
             cells.append(of_task | {"shift_id": shift, "version": sweep.card_version} | found)
     return pd.DataFrame(cells, columns=COLUMNS.split())
 

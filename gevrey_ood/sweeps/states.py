@@ -49,6 +49,9 @@ class State(NamedTuple):
             return True
         return bool(found.results.outdated_files() or found.undrawn())
 
+    def edits(self) -> list[str]:
+        return edits((plan := self.job.plan).run, plan.task, plan.code["files"])
+
     def cautions(self) -> list[str]:
         """What a reader of its numbers should know first."""
         plan, found = self.job.plan, self.evaluation
@@ -56,6 +59,6 @@ class State(NamedTuple):
         return [
             *(f"{self.job.name}: {note}" for note in advice(found.rows("results")) + found.notes()),
             *found.remarks(),
-            *edits(plan.run, plan.task, plan.code["files"]),
+            *self.edits(),
             *(snapshots.cautions(plan.run) if plan.trainer.snapshots else ()),
         ]

@@ -140,9 +140,9 @@ class Task(Settings, ABC):
         """Row d holds the H positions of the steps that follow d demonstrations, if any."""
         return None
 
-    def stand_ins(self, prompts: Array) -> Indices:
-        """For each prompt, (n, D), the demonstration that the forecast holds out."""
-        return np.zeros(len(prompts), np.intp)
+    def stand_ins(self, prompts: Array) -> Array | None:
+        """The forecast's chains for prompts (n, D), if no demonstration can be held out."""
+        return None
 
     def is_scale_free(self) -> bool:
         """Whether scaling all of a chain's inputs, or all its steps, leaves its steps right."""

@@ -171,7 +171,7 @@ class FileShift(Source, Shift):
         table, name, chains = self._table(task), Path(self.path).name, self._numbers(task)
         notes = list(table.notes)
         if not self.has_steps(task):
-            notes.append(f"{name}: its rows are prompts with no steps, so `mse` stays empty")
+            notes.append(f"{name}: its rows are prompts with no steps, so the loss stays empty")
         elif named := self._doubtful_steps(task):
             notes.append(
                 f"{name}: {named} are read as the steps; if the file holds prompts alone, name "

@@ -11,6 +11,7 @@ from gevrey_ood.models.predictor import StepByStep
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks.base import Array, NextStep, Task
 from gevrey_ood.tasks.examples import Examples
+from gevrey_ood.theory.arrays import real
 
 MOST_NUMBERS = 2**22
 """Of a larger table, evenly spaced rows are used."""
@@ -76,7 +77,7 @@ class InContext(StepByStep):
         from sklearn.exceptions import ConvergenceWarning
         from threadpoolctl import threadpool_limits
 
-        demos, queries = self.examples.split(np.asarray(seen))
+        demos, queries = self.examples.split(real("seen", seen, 2))
         if not demos.size:
             return np.zeros(len(seen))
         with threadpool_limits(1), warnings.catch_warnings():

@@ -94,7 +94,8 @@ class FunctionChains(Demonstrated):
             raise UserError(
                 f"{self.name}.draw_functions must return (n, p), not {np.shape(draw.w)}"
             )
-        if np.shape(y := self.apply(draw.w, draw.x)) != draw.error.shape:
+        y = self.apply(draw.w.copy(), draw.x.copy())  # it may work in place
+        if np.shape(y) != draw.error.shape:
             raise UserError(f"{self.name}.apply must return {draw.error.shape}, not {np.shape(y)}")
         return np.dstack([draw.x, draw.gain * y + draw.error]).reshape(len(y), -1)
 

@@ -32,6 +32,10 @@ class LatentSpace:
     every: Array | None = None
     """All the training latents, (N, p), if they are finitely many and equally likely."""
 
+    def __post_init__(self) -> None:
+        render = self.render  # it gets copies, as it may work in place
+        object.__setattr__(self, "render", lambda *both: render(*map(np.array, both)))
+
     def behind(self, chains: Array, rng: Generator) -> Array | None:
         """The latents, (n, p), of the `chains` that a task drew from a generator like `rng`.
 

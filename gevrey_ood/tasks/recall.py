@@ -62,10 +62,10 @@ class Recall(Demonstrated):
         counts = np.linspace(0, self.n_demos, 7).round().astype(int).tolist()
         return sorted({*counts, self.train_demos or 0})
 
-    def stand_ins(self, prompts: Array) -> Indices:
-        """The first demonstration whose key another has too."""
-        keys = prompts[:, :-1:2]
-        return np.column_stack([(keys == key[:, None]).sum(1) > 1 for key in keys.T]).argmax(axis=1)
+    def stand_ins(self, prompts: Array) -> Array:
+        """A pair is asked for and stays, as the query's does. Prompts take the pairs in turn."""
+        rows, pairs = np.arange(len(prompts)), prompts[:, :-1].reshape(len(prompts), -1, 2)
+        return np.hstack([prompts[:, :-1], pairs[rows, rows % self.n_demos]])
 
     def solve(self, seen: Array) -> Array:
         """The value of the latest pair that has the query's key."""

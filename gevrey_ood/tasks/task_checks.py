@@ -152,6 +152,10 @@ def _draw(task: Task, name: str, sample: Callable[[Generator], Array], n: int) -
 
 
 def _check_reference(task: Task, name: str, predictor: NextStep, chains: Array) -> None:
+    _require(
+        name.partition("+")[0] != "model",
+        f"a reference is called {name}, as our rows are; rename it",
+    )
     chains = chains[: 8 if getattr(predictor, "most_prompts", None) else None]
     for end in range(task.shape[0], sum(task.shape)):
         function = (

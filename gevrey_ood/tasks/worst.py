@@ -7,7 +7,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr
 
-from gevrey_ood.errors import UserError
+from gevrey_ood.errors import UserError, one_line
 from gevrey_ood.models import as_predictor
 from gevrey_ood.presets import default
 from gevrey_ood.tasks import worst_search
@@ -84,6 +84,7 @@ class Worst(AdaptiveShift):
                 f"{task.name}.latent_space: `draw` must give each row of `every` equally often, "
                 "and no other latent; leave `every` out"
             )
+        _require_real_latents(task)
 
     def search(self, task: Task, predictor: NextStep, rng: Generator) -> dict[str, Array]:
         model = as_predictor(predictor, task.shape)
@@ -170,6 +171,17 @@ class Worst(AdaptiveShift):
     def paper_distance(self, task: Task) -> float | None:
         """With `shift.paper`, its curve is drawn at the budget, which W1 never exceeds."""
         return None if self.paper is None else self.budget
+
+
+def _require_real_latents(task: Task) -> None:
+    space, rng = _space(task), generator(0, Stream.VALIDATION)
+    try:
+        space.render(space.draw(rng, 16).astype(float), space.noise(rng, 16))
+    except (IndexError, TypeError) as error:
+        raise UserError(
+            f"shift=worst moves latents to any real numbers, and task={task.name} cannot take "
+            f"those ({one_line(error, 120)})"
+        ) from None
 
 
 def _space(task: Task) -> LatentSpace:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
 
 from gevrey_ood.theory.arrays import Array, Estimate, mean_of, rms_of
 from gevrey_ood.theory.distance import Bracket
-from gevrey_ood.theory.matching import LARGEST_BLOCK
-from gevrey_ood.theory.transport import couple
+from gevrey_ood.theory.matching import LARGEST_BLOCK, in_blocks
 
 Witness = Callable[[Array], Array]
 """A function of a prompt that changes by at most 1 when one place changes."""
@@ -27,17 +27,17 @@ def bracket_hamming(x: Array, y: Array, paired: bool, rng: Generator) -> Bracket
     else:
         gap = Estimate(high.mean() - low.mean(), math.hypot(mean_of(low).se, mean_of(high).se))
         size = min(len(x) // 2, len(y), LARGEST_BLOCK)
-        upper, w2_upper = _matched(x, y, size, gap.se)
-        floor = _matched(x[::2], x[1::2], size, gap.se)[0]
+        upper, w2_upper = _matched(x, y, size, gap.se, rng)
+        floor = _matched(x[::2], x[1::2], size, gap.se, rng)[0]
     return Bracket(Estimate(min(max(gap.value, 0.0), upper.value), gap.se), upper, w2_upper, floor)
 
 
-def _matched(x: Array, y: Array, block: int, sampling: float) -> list[Estimate]:
+def _matched(x: Array, y: Array, block: int, sampling: float, rng: Generator) -> list[Estimate]:
     """The mean and the rms distance under optimal transport within blocks of rows."""
     from scipy.spatial.distance import cdist
 
     x, y = x[: 8 * LARGEST_BLOCK], y[: 8 * LARGEST_BLOCK]
-    i, j, mass = couple(len(x), len(y), lambda a, b: cdist(x[a], y[b], "hamming"), block)
+    i, j, mass = in_blocks(x, y, rng, block, partial(cdist, metric="hamming"))
     apart = (x[i] != y[j]).sum(axis=1)
     ends = (end(apart, mass, min(len(x), len(y))) for end in (mean_of, rms_of))
     return [Estimate(end.value, math.hypot(end.se, sampling)) for end in ends]

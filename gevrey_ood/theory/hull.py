@@ -1,5 +1,6 @@
 """The distance from points to the convex hull of others."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,13 @@ from gevrey_ood.theory.arrays import Array, Indices, finite, unit_of
 
 GAP = 1e-4
 """The share by which a distance may exceed the true one."""
-INSIDE = 1e-9
-"""As a share of a point's largest difference from the centre or theirs, a distance that is 0."""
+INSIDE = 1e-7
+"""As a share of a point's largest difference from the centre or theirs, a distance that is 0.
+
+The lower bound is a product of two lengths, so round-off spoils it near the square root of 1e-16.
+"""
+NARROW = 1e-5
+"""A column this much narrower than another is seen only to a hundredth of its width."""
 ADDED, ROUNDS, PAIRS = 16, 1000, 2**21
 
 
@@ -24,6 +30,14 @@ def hull_distance(x: Any, training: Any) -> Array:
     x, training = x.reshape(len(x), -1), training.reshape(len(training), -1)
     if x.shape[1] != training.shape[1]:
         raise ValueError(f"training has shape {training.shape}, which does not match x's {x.shape}")
+    widths = np.ptp(training, axis=0)
+    varies = widths > 1e-12 * np.abs(training).max(axis=0)
+    if (varies & (widths < NARROW * widths.max())).any():
+        warnings.warn(
+            f"the hull's columns differ over {1 / NARROW:,.0f} times in width, so a move along the "
+            "narrow ones may read as 0; standardise them, as a task does with `units`",
+            stacklevel=2,
+        )
     x, training = x - (centre := training.mean(axis=0)), training - centre
     unit, parts = unit_of(training), min(len(x), 1 + len(x) * len(training) // PAIRS)
     each = (_distances(part / unit, training / unit) for part in np.array_split(x, parts))

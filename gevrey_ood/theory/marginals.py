@@ -30,6 +30,24 @@ def column_moves(x: Array, y: Array) -> tuple[Array, NDArray[np.bool_]]:
     return moved, np.minimum(by_range, by_shape) < LEVEL / (2 * x.shape[1])
 
 
+def symbol_moves(x: Array, y: Array) -> tuple[Array, NDArray[np.bool_]]:
+    """The same on symbols. A column's W1 is the share of its symbols that must change.
+
+    The test is Fisher's exact one on each symbol's count, which holds for rare symbols too.
+    """
+    from scipy.stats import hypergeom
+
+    moved, chances = [], []
+    for column in np.concatenate([x, y]).astype(int).T:
+        both = np.bincount(column)
+        in_y = np.bincount(column[len(x) :], minlength=len(both))[both > 0]
+        both = both[both > 0]
+        moved.append(np.abs(in_y / len(y) - (both - in_y) / len(x)).sum() / 2)
+        counts = hypergeom(len(column), both, len(y))
+        chances.append(2 * len(both) * np.minimum(counts.cdf(in_y), counts.sf(in_y - 1)).min())
+    return np.array(moved), np.array(chances) < LEVEL / x.shape[1]
+
+
 def moved_together(x: Array, y: Array, rng: Generator) -> bool:
     """Whether the rows differ once they are whitened, as when two columns' relation changes."""
     x, y = (side[rng.permutation(len(side))[:MOST_ROWS]] for side in (x, y))

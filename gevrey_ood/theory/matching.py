@@ -1,5 +1,7 @@
 """Couple two samples that come with no pairing, so that every row of both takes part."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.random import Generator
 
@@ -27,11 +29,17 @@ def match(x: Array, y: Array, rng: Generator, block: int | None = None) -> Coupl
         i, j = np.lexsort(x.T), np.lexsort(y.T)
         if np.array_equal(x[i], y[j]):  # blocks would part each row from its twin
             return Coupling(i, j, np.full(len(i), 1 / len(i)))
+    return _rematch_longest(x, y, in_blocks(x, y, rng, block or block_size(len(x), len(y))))
+
+
+def in_blocks(
+    x: Array, y: Array, rng: Generator, block: int, cost: Callable[..., Array] = distances
+) -> Coupling:
+    """Each block has about `block` rows of both sides, so that a floor can have as many."""
     longest = max(len(x), len(y))
     i, j = (np.tile(rng.permutation(len(z)), round(longest / len(z))) for z in (x, y))
-    block = block or block_size(len(x), len(y))
-    found = couple(len(i), len(j), lambda a, b: distances(x[i[a]], y[j[b]]), block)
-    return _rematch_longest(x, y, Coupling(i[found.source], j[found.target], found.mass))
+    found = couple(len(i), len(j), lambda a, b: cost(x[i[a]], y[j[b]]), block)
+    return Coupling(i[found.source], j[found.target], found.mass)
 
 
 def lengths(x: Array, y: Array, coupling: Coupling) -> Array:
