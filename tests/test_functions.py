@@ -179,6 +179,16 @@ def test_a_users_mixer_gets_a_card_that_says_what_cannot_run(cli, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_card_says_that_a_training_diverged(cli, tmp_path):
+    small = ["trainer.max_steps=4", "eval.n=8", "logger=none", "hydra/launcher=basic", "name=card"]
+    cli("sweep", "experiment=suite", "only=cot", "optim.lr=8e-3,1e30", *small, status=1)
+    card = table(tmp_path / "runs/card", "card")
+    diverged = card["verdict"] == "diverged"
+    assert diverged.mean() == 0.5 and card.loc[diverged, "model"].nunique() == 1
+    assert card["score"].isna().equals(diverged)
+
+
+@pytest.mark.slow
 def test_a_card_says_that_the_code_has_changed_since_training(cli, tmp_path):
     write("mine/averaging.py", text := (ROOT / "examples/averaging.py").read_text())
     mixer = ["--config-dir", "mine", "model=mini", "model.mixer=averaging.Decaying"]
