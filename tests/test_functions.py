@@ -19,6 +19,7 @@ from tests.helpers import ROOT, table, write
 RNG = np.random.default_rng
 QUICK = {"n": 32, "distance": False, "hull": False, "references": False}
 SHIFTS = "input_scale", "weight_scale", "skew", "subspace", "orthant", "label_noise", "new_tasks"
+TINY_CARD = "trainer.max_steps=2", "eval.n=8", "logger=none", "hydra/launcher=basic", "name=card"
 
 
 @pytest.mark.parametrize("name", ["sparse", "relu_net", "tree", "quadratic"])
@@ -162,8 +163,7 @@ def test_a_change_to_the_suite_needs_a_new_version():
 @pytest.mark.slow
 def test_a_users_mixer_gets_a_card_that_says_what_cannot_run(cli, tmp_path):
     mixer = ["--config-dir", ROOT / "examples", "model=mini", "model.mixer=averaging.Decaying"]
-    small = ["trainer.max_steps=2", "eval.n=8", "logger=none", "hydra/launcher=basic", "name=card"]
-    shown = cli("sweep", "experiment=suite", *mixer, "objective=curvature", *small)
+    shown = cli("sweep", "experiment=suite", *mixer, "objective=curvature", *TINY_CARD)
     assert "left off the card: objective=curvature has no meaning on task=recall" in shown.err
     card, results = (table(tmp_path / "runs/card", name) for name in ("card", "results"))
     assert card["task"].nunique() == 8 and set(results["model"]) == {"mini"}
@@ -180,8 +180,7 @@ def test_a_users_mixer_gets_a_card_that_says_what_cannot_run(cli, tmp_path):
 
 @pytest.mark.slow
 def test_a_card_says_that_a_training_diverged(cli, tmp_path):
-    small = ["trainer.max_steps=4", "eval.n=8", "logger=none", "hydra/launcher=basic", "name=card"]
-    cli("sweep", "experiment=suite", "only=cot", "optim.lr=8e-3,1e30", *small, status=1)
+    cli("sweep", "experiment=suite", "only=cot", "optim.lr=8e-3,1e30", *TINY_CARD, status=1)
     card = table(tmp_path / "runs/card", "card")
     diverged = card["verdict"] == "diverged"
     assert diverged.mean() == 0.5 and card.loc[diverged, "model"].nunique() == 1
@@ -192,8 +191,7 @@ def test_a_card_says_that_a_training_diverged(cli, tmp_path):
 def test_a_card_says_that_the_code_has_changed_since_training(cli, tmp_path):
     write("mine/averaging.py", text := (ROOT / "examples/averaging.py").read_text())
     mixer = ["--config-dir", "mine", "model=mini", "model.mixer=averaging.Decaying"]
-    small = ["trainer.max_steps=2", "eval.n=8", "logger=none", "hydra/launcher=basic", "name=card"]
-    command = "sweep", "experiment=suite", "only=mean_square", *mixer, *small
+    command = "sweep", "experiment=suite", "only=mean_square", *mixer, *TINY_CARD
     cli(*command)
     assert table(tmp_path / "runs/card", "card")["note"].isna().all()
     write("mine/averaging.py", f"{text}# edited\n")
