@@ -81,7 +81,7 @@ def _moments(
             most = predictor.most_prompts
             if not len(chains := chunk[: most and most - found[Key(name, MODES[0])].n]):
                 continue
-            forced, free = task.space().both_modes(predictor, chains)
+            forced, free = task.space().both_modes(predictor, chains, by_demo is not None)
             for mode, answers in zip(MODES, (forced[:, -steps:], free), strict=True):
                 found[Key(name, mode)].add(answers, chains[:, -steps:])
             if by_demo is not None and predictor.reads_any_length:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from gevrey_ood.models.decoder_settings import SWITCHES, DecoderSettings
 from gevrey_ood.models.mixers import Cache, Convolution, Linear, make_mixer
+from gevrey_ood.models.passes import has_hooks
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "gelu": nn.GELU,
@@ -35,6 +36,8 @@ PLAIN_GPT2 = {
     "resid_pdrop": 0,
 }
 GPT2_INIT_STD = 0.02
+TAIL = 8
+"""The tokens that the last block works on if one is wanted. With fewer, kernels round otherwise."""
 
 
 def describe(spec: DecoderSettings, length: int) -> str:
@@ -93,7 +96,9 @@ class Mini(nn.Module):
         use_cache: bool = False,
         past_key_values: Cache | None = None,
         position_ids: Tensor | None = None,
+        last: bool = False,
     ) -> Output:
+        """With `last`, only the last token's output is wanted. The others' may then be wrong."""
         x, cache = inputs_embeds, (past_key_values or Cache()) if use_cache else None
         if self.wpe is not None:
             start = len(cache or ())
@@ -101,7 +106,10 @@ class Mini(nn.Module):
             x = x + self.wpe(places if position_ids is None else position_ids[:, places[0]])
         x = self.drop(x)
         for block in self.h:
-            x = block(x, cache)
+            if last and block is self.h[-1] and not has_hooks(self):
+                x = torch.cat([x[:, :-TAIL], block(x, cache, -TAIL)], dim=1)
+            else:
+                x = block(x, cache)
         return Output(self.ln_f(x), cache)
 
 
@@ -113,9 +121,12 @@ class Block(nn.Module):
         self.attn = make_mixer(config)
         self.ln_2, self.mlp, self.drop = _norm(config), MLP(config), nn.Dropout(config.resid_pdrop)
 
-    def forward(self, x: Tensor, cache: Cache | None = None) -> Tensor:
+    def forward(self, x: Tensor, cache: Cache | None = None, first: int = 0) -> Tensor:
+        """It reads every token, and answers for those from `first` on."""
         inputs = self.conv(self.ln_1(x), cache) if self.conv else self.ln_1(x)
-        x = self.drop(self.attn(inputs, cache=cache)[0]) + x
+        x = self.drop(self.attn(inputs, cache=cache, first=first)[0]) + (
+            x[:, first:] if first else x
+        )
         return x + self.drop(self.mlp(self.ln_2(x)))
 
 

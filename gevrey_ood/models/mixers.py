@@ -73,9 +73,10 @@ class Attention(nn.Module):
         self.config, width = config, config.n_embd
         self.c_attn, self.c_proj = Linear(width, 3 * width), Linear(width, width)
 
-    def forward(self, x: Tensor, cache: Cache | None = None) -> tuple[Tensor, None]:
+    def forward(self, x: Tensor, cache: Cache | None = None, first: int = 0) -> tuple[Tensor, None]:
         three = self.c_attn(x).unflatten(2, (3, self.config.n_head, -1))
         query, key, value = (part.transpose(1, 2) for part in three.unbind(2))
+        query = query[:, :, first:] if first else query  # a slice would slow the backward pass
         if cache is not None:
             key, value = cache.add(self, key, value)
         if self.config.positions == "rotary":
@@ -146,10 +147,10 @@ class FromTheStart(nn.Module):
         super().__init__()
         self.mixer = mixer
 
-    def forward(self, x: Tensor, cache: Cache | None = None) -> tuple[Tensor, None]:
+    def forward(self, x: Tensor, cache: Cache | None = None, first: int = 0) -> tuple[Tensor, None]:
         (seen,) = (x,) if cache is None else cache.add(self, x)
         # A copy, or a mixer that works in place would change the residual stream.
-        return self.mixer(seen.clone())[:, -x.shape[1] :], None
+        return self.mixer(seen.clone())[:, -x[:, first:].shape[1] :], None
 
 
 def make_mixer(config: SimpleNamespace) -> nn.Module:

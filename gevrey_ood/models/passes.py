@@ -26,6 +26,14 @@ def on_cores(count: int) -> Iterator[None]:
         _cores.reset(token)
 
 
+def keep_freed_memory() -> None:
+    """Or glibc would hand each pass's memory back to the kernel, and fault it in for the next.
+
+    It keeps twice the largest block that was ever freed, of those under 32 MiB (`man mallopt`).
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
+
 def has_hooks(network: torch.nn.Module) -> bool:
     """Torch has no public way to ask."""
     return any(

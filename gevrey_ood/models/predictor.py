@@ -15,6 +15,10 @@ import numpy as np
 from gevrey_ood.errors import UserError
 from gevrey_ood.theory.arrays import Array, Indices, real
 
+PREDICTING = (
+    "__call__ rollout both_modes steps_in_both_modes teacher_forced last_steps probabilities graded"
+)
+
 
 class Exchange(NamedTuple):
     """A prompt and its answer in text, and the number that was read from that, or NaN."""
@@ -73,15 +77,7 @@ class Predictor(ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        for name in (
-            "__call__",
-            "rollout",
-            "both_modes",
-            "teacher_forced",
-            "last_steps",
-            "probabilities",
-            "graded",
-        ):
+        for name in PREDICTING.split():
             owner = next((base for base in cls.__mro__ if name in vars(base)), Predictor)
             is_new = owner is cls or not issubclass(owner, Predictor)
             if is_new and inspect.isfunction(method := vars(owner)[name]):
@@ -143,6 +139,10 @@ class Predictor(ABC):
         free = self.rollout(chains[:, : self.shape[0]])
         later = [self(chains[:, :end]) for end in range(self.shape[0] + 1, sum(self.shape))]
         return np.column_stack([free[:, 0], *later]), free
+
+    def steps_in_both_modes(self, chains: Array) -> tuple[Array, Array]:
+        """`both_modes`, for a caller that reads the last H teacher-forced predictions alone."""
+        return self.both_modes(chains)
 
     @property
     def reads_any_length(self) -> bool:

@@ -48,9 +48,12 @@ class ScalarTransformer(nn.Module):
         renamed = "cache" in inspect.signature(backbone.forward).parameters
         self._cache_name = "cache" if renamed else "past_key_values"
 
-    def predict(self, tokens: Tensor) -> Tensor:
-        """(n, T) → (n, T), in the task's units: entry t predicts token t + 1 from tokens 0..t."""
-        return self._run(tokens, 0, False, use_cache=False)[0]
+    def predict(self, tokens: Tensor, last: bool = False) -> Tensor:
+        """(n, T) → (n, T), in the task's units: entry t predicts token t + 1 from tokens 0..t.
+
+        With `last` it gives that entry alone, (n, 1), which spares `mini` most of its last block.
+        """
+        return self._predict(tokens, 0, last, use_cache=False)[0]
 
     def forward(
         self, tokens: Tensor, bf16: bool = False, **options: Tensor
@@ -59,11 +62,16 @@ class ScalarTransformer(nn.Module):
         predictions, output = self._run(tokens, 0, bf16, use_cache=False, **options)
         return predictions, backbones.balancing_loss(self.backbone.config, output)
 
-    def extend(self, tokens: Tensor, start: int = 0, cache: Any = None) -> tuple[Tensor, Any]:
+    def extend(
+        self, tokens: Tensor, start: int = 0, cache: Any = None, last: bool = False
+    ) -> tuple[Tensor, Any]:
         """`predict` for tokens that follow the `start` ones in `cache`, which grows in place."""
-        given = {self._cache_name: cache}
-        predictions, output = self._run(tokens, start, False, use_cache=True, **given)
-        return predictions, getattr(output, self._cache_name, None)
+        return self._predict(tokens, start, last, use_cache=True, **{self._cache_name: cache})
+
+    def _predict(self, tokens: Tensor, start: int, last: bool, **given: Any) -> tuple[Tensor, Any]:
+        given |= {"last": last} if isinstance(self.backbone, mini.Mini) else {}
+        predictions, output = self._run(tokens, start, False, **given)
+        return predictions[:, -1:] if last else predictions, getattr(output, self._cache_name, None)
 
     def answers(self, predictions: Tensor) -> Tensor:
         """What is fed back as the next token."""

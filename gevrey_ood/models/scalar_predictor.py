@@ -1,7 +1,7 @@
 """A trained `ScalarTransformer` as a predictor on NumPy arrays."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any
@@ -14,7 +14,7 @@ from gevrey_ood.models.backbone import predicted_smoothness
 from gevrey_ood.models.decoder_settings import MIXERS
 from gevrey_ood.models.float64 import Float64, untyped_as
 from gevrey_ood.models.mini import Mini
-from gevrey_ood.models.passes import has_hooks, side_by_side
+from gevrey_ood.models.passes import has_hooks, keep_freed_memory, side_by_side
 from gevrey_ood.models.predictor import Predictor
 from gevrey_ood.models.scalar import ScalarTransformer
 from gevrey_ood.models.symbols import Symbols
@@ -26,6 +26,7 @@ ACCELERATOR_TOKENS = 65_536
 ATTENTION_PAIRS = 2**23
 """Attention's memory grows with tokens times length, so long chains go in fewer at once."""
 WHOLE_PAIRS = 2**24
+Pass = Callable[[Tensor], Tensor]
 
 
 class ScalarPredictor(Predictor):
@@ -38,16 +39,15 @@ class ScalarPredictor(Predictor):
     def __init__(self, model: ScalarTransformer, shape: tuple[int, int]) -> None:
         super().__init__(shape)
         self.model = model.eval()
+        keep_freed_memory()
 
     def __call__(self, seen: Any) -> Array:
         widths = range(self.shape[0], sum(self.shape))
-        return self._answers(lambda tokens: self.model.predict(tokens)[:, -1], "seen", seen, widths)
+        return self._answers(partial(self.model.predict, last=True), "seen", seen, widths)[:, 0]
 
     def rollout(self, prompts: Any) -> Array:
         """Prompts (n, D) to the H steps (n, H), each from the model's own earlier ones."""
-        return self._answers(
-            self._rollout, "prompts", prompts, range(self.shape[0], self.shape[0] + 1)
-        )
+        return self._answers(self._rollout, "prompts", prompts, self.shape[:1])
 
     @property
     def reads_any_length(self) -> bool:
@@ -59,9 +59,13 @@ class ScalarPredictor(Predictor):
 
     def both_modes(self, chains: Any) -> tuple[Array, Array]:
         """For chains (n, D + H): `teacher_forced`, (n, D + H - 1), and `rollout`, (n, H)."""
-        both = self._answers(
-            self._both_modes, "chains", chains, range(sum(self.shape), sum(self.shape) + 1)
-        )
+        return self._apart(self._answers(self._both_modes, "chains", chains, [sum(self.shape)]))
+
+    def steps_in_both_modes(self, chains: Any) -> tuple[Array, Array]:
+        steps = partial(self._both_modes, last=True)
+        return self._apart(self._answers(steps, "chains", chains, [sum(self.shape)]))
+
+    def _apart(self, both: Array) -> tuple[Array, Array]:
         return both[:, : -self.shape[1]], both[:, -self.shape[1] :]
 
     def double(self) -> "ScalarPredictor":
@@ -82,14 +86,14 @@ class ScalarPredictor(Predictor):
     def predicted_smoothness(self) -> tuple[str | None, float | None]:
         return predicted_smoothness(self.model.backbone.config)
 
-    def _answers(self, f: Callable[[Tensor], Tensor], name: str, rows: Any, widths: range) -> Array:
+    def _answers(self, f: Pass, name: str, rows: Any, widths: Sequence[int]) -> Array:
         return self._map(lambda tokens: self.model.answers(f(tokens)), name, rows, widths)
 
     def _check(self, rows: Array, name: str) -> None:
         """Any number will do."""
 
     @torch.inference_mode()
-    def _map(self, f: Callable[[Tensor], Tensor], name: str, rows: Any, widths: range) -> Array:
+    def _map(self, f: Pass, name: str, rows: Any, widths: Sequence[int]) -> Array:
         rows = np.ma.filled(np.ma.array(rows, dtype=np.float64, copy=True), np.nan)
         if rows.ndim != 2 or not len(rows) or rows.shape[1] not in widths:
             allowed = f"{widths[0]} to {widths[-1]}" if len(widths) > 1 else widths[0]
@@ -114,11 +118,10 @@ class ScalarPredictor(Predictor):
 
     def _rollout(self, prompts: Tensor) -> Tensor:
         if self._cache_works:
-            predictions, cache = self.model.extend(prompts)
-            return self._feed_back(predictions[:, -1:], cache)
+            return self._feed_back(*self.model.extend(prompts, last=True))
         tokens, steps = prompts, []
         for _ in range(self.shape[1]):
-            steps.append(self.model.predict(tokens)[:, -1:])
+            steps.append(self.model.predict(tokens, last=True))
             tokens = torch.cat([tokens, self.model.answers(steps[-1])], dim=1)
         return torch.cat(steps, dim=1)
 
@@ -128,15 +131,15 @@ class ScalarPredictor(Predictor):
             steps.append(self.model.extend(self.model.answers(steps[-1]), position, cache)[0])
         return torch.cat(steps, dim=1)
 
-    def _both_modes(self, chains: Tensor) -> Tensor:
-        """One pass over the prompt serves both modes and every step."""
+    def _both_modes(self, chains: Tensor, last: bool = False) -> Tensor:
+        """One pass over the prompt serves both modes and every step. `last` is for that pass."""
         length, steps = self.shape
         if not self._cache_works:
-            forced = self.model.predict(chains[:, :-1])
+            forced = self.model.predict(chains[:, :-1], last and steps == 1)
             return torch.cat(
                 [forced, forced[:, -1:] if steps == 1 else self._rollout(chains[:, :length])], 1
             )
-        predictions, cache = self.model.extend(chains[:, :length])
+        predictions, cache = self.model.extend(chains[:, :length], last=last)
         # The true steps enter the cache only after the rollout has ended.
         free = self._feed_back(predictions[:, -1:], cache)
         cache.crop(1 - steps)
@@ -170,7 +173,7 @@ class SymbolPredictor(ScalarPredictor):
 
     def probabilities(self, seen: Any) -> Array:
         def last(tokens: Tensor) -> Tensor:
-            return self.model.predict(tokens)[:, -1].log_softmax(1)
+            return self.model.predict(tokens, last=True)[:, 0].log_softmax(1)
 
         return np.exp(self._map(last, "seen", seen, range(1, sum(self.shape))))
 
@@ -182,8 +185,7 @@ class SymbolPredictor(ScalarPredictor):
             truth = torch.cat([chains[:, 1:], chains[:, -self.shape[1] :]], dim=1)
             return torch.stack([self.model.answers(logits), self._space.errors(logits, truth)], 2)
 
-        both = self._map(grade, "chains", chains, range(sum(self.shape), sum(self.shape) + 1))
-        return both[:, : -self.shape[1]], both[:, -self.shape[1] :]
+        return self._apart(self._map(grade, "chains", chains, [sum(self.shape)]))
 
     @property
     def _space(self) -> Symbols:
@@ -200,7 +202,7 @@ def _is_all_ours(backbone: Any) -> bool:
     return isinstance(backbone, Mini) and backbone.config.mixer in MIXERS
 
 
-def _one_pass(f: Callable[[Tensor], Tensor], tokens: Tensor) -> Tensor:
+def _one_pass(f: Pass, tokens: Tensor) -> Tensor:
     with (
         torch.inference_mode(),
         torch.autocast(tokens.device.type, enabled=False),

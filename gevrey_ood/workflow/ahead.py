@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from gevrey_ood.config.plan import Plan
 from gevrey_ood.measurements.base import Request
 from gevrey_ood.measurements.evaluation import is_shared
 from gevrey_ood.runs.parts import Part
@@ -58,19 +59,23 @@ class _Ahead(RunEvaluation):
         return found or self.ahead.put(key, self._compute(request))
 
 
+def shares_the_model(plan: Plan) -> bool:
+    """The user's code may be edited while the job trains, and this process has not imported it."""
+    return not (plan.run.finished or plan.code["files"])
+
+
 def _work(job: Job, folder: Path) -> None:
     plan, shared = job.plan, SharedEvaluation(job)
-    # The user's code may be edited while the job trains, and this process has not imported it all.
-    shares_the_model = not (plan.run.finished or plan.code["files"])
+    shares = shares_the_model(plan)
     for key, request in reversed(shared.lacking().items()):
         if is_shared(request) and not shared.parts.get(key):
             shared.measure({key: request})
     importlib.import_module("gevrey_ood.reporting.run_figures")
-    if shares_the_model:
+    if shares:
         importlib.import_module("gevrey_ood.models.scalar_predictor")
     _wait_until(lambda: plan.run.finished)
     evaluation = _Ahead(job, folder)
-    if shares_the_model and plan.run.meta["device"] == "cpu":
+    if shares and plan.run.meta["device"] == "cpu":
         for key, (measurement, shift) in reversed(evaluation.lacking().items()):
             if not (measurement.fails_alone or isinstance(shift, AdaptiveShift)):
                 evaluation.measure({key: Request(measurement, shift)})

@@ -16,7 +16,7 @@ from gevrey_ood.reporting.terminal import adapted_table, results_table
 from gevrey_ood.reporting.tracking import Tracker, track
 from gevrey_ood.training.ranks import started_as
 from gevrey_ood.workflow import record, snapshots
-from gevrey_ood.workflow.ahead import working_ahead
+from gevrey_ood.workflow.ahead import shares_the_model, working_ahead
 from gevrey_ood.workflow.evaluate import RunEvaluation
 from gevrey_ood.workflow.job import Invocation, Job
 
@@ -65,10 +65,11 @@ def run_job(job: Job, invocation: Invocation, first_gpu: int = 0) -> Finished | 
                 with _track(job, invocation) as tracker:
                     _say_reused(plan)
                     return _evaluate(evaluation, "cpu", tracker, trained=False)
+    helped = _has_idle_core(plan, invocation)
     with (
-        working_ahead(job) if _has_idle_core(plan, invocation) else nullcontext() as ahead,
+        working_ahead(job) if helped else nullcontext() as ahead,
         _memory_errors_explained(),
-        _hardware(plan, invocation, first_gpu) as hardware,
+        _hardware(plan, invocation, first_gpu, helped) as hardware,
     ):
         if hardware.ranks.rank.number > 0:
             _follow(plan, hardware)
@@ -144,7 +145,9 @@ class Hardware:
 
 
 @contextmanager
-def _hardware(plan: Plan, invocation: Invocation, first_gpu: int) -> Iterator[Hardware]:
+def _hardware(
+    plan: Plan, invocation: Invocation, first_gpu: int, helped: bool
+) -> Iterator[Hardware]:
     import torch
 
     from gevrey_ood.models.passes import on_cores
@@ -154,10 +157,10 @@ def _hardware(plan: Plan, invocation: Invocation, first_gpu: int) -> Iterator[Ha
     spec = plan.trainer
     if plan.evaluates_only:  # evaluation is in float32, however the run was trained
         spec = spec.model_copy(update={"precision": "fp32"})
-    devices = find_devices(spec, first_gpu)
+    devices, taken = find_devices(spec, first_gpu), int(helped and shares_the_model(plan))
     with (
         threads(spec, plan.model.gains_from_threads(), invocation.at_once),
-        on_cores(cores(spec, invocation.at_once) // torch.get_num_threads()),
+        on_cores((cores(spec, invocation.at_once) - taken) // torch.get_num_threads()),
         Rendezvous(plan.id, spec, started_as(spec.world_size)) as ranks,
     ):
         yield Hardware(devices, ranks)
