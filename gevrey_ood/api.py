@@ -13,7 +13,7 @@ import pandas as pd
 
 from gevrey_ood.adapters import Adapter
 from gevrey_ood.config.build import build, build_adapters
-from gevrey_ood.config.compose import Composer
+from gevrey_ood.config.compose import Composer, preset
 from gevrey_ood.config.overrides import tidy
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.config.search_path import config_folder
@@ -38,7 +38,7 @@ from gevrey_ood.reporting.series import with_series
 from gevrey_ood.reporting.summary import apart_by_settings, hull_points, under_shift
 from gevrey_ood.runs.files import require_writable
 from gevrey_ood.runs.run import Run
-from gevrey_ood.runs.sources import all_files
+from gevrey_ood.runs.sources import all_files, is_ours
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks import NextStep, NoShift, Shift, Task, check_task
 from gevrey_ood.tasks.examples import Examples
@@ -117,7 +117,7 @@ def make_shift(name: str, **settings: Any) -> Shift:
 
 def _make(kind: type[Made], name: str, settings: dict[str, Any]) -> Made:
     group = kind.__name__.lower()
-    values = Composer.new().compose([f"{group}={name}"]).values
+    values = preset(f"{group}={name}")
     return build(kind, values | {group: values[group] | _plain(settings)})
 
 
@@ -147,7 +147,7 @@ def evaluate(
     `adapt` adds the rows of these adapters.
     """
     shifts = [shifts] if isinstance(shifts, Shift) else list(shifts)
-    check_task(task, shifts)
+    check_task(task, shifts, references=not is_ours(type(task)))
     shifts = [shift.fitted_to(task) for shift in shifts]
     model = _fitting(predictor, task)
     if model.task is not None:
@@ -167,7 +167,7 @@ def evaluate(
         raise UserError(
             f"table={table}: allowed: results, by_demo, moved, metrics, or a Measurement"
         )
-    defaults = Composer.new().compose([] if model.can_be_smooth else ["model=text"]).values["eval"]
+    defaults = (preset() if model.can_be_smooth else preset("model=text"))["eval"]
     spec = EvalSpec.parse(defaults | {"by_demo": table == "by_demo"} | _plain(settings))
     if spec.samples:
         raise UserError("samples: `evaluate` writes no file; give eval.samples to `train`")
@@ -238,7 +238,7 @@ def _adapter(given: Any, settings: dict[str, Any]) -> Adapter:
         return given.parse(given.model_dump() | _plain(settings), "adapt")
     if not isinstance(given, str) or given == "none":
         raise UserError(f"adapt={given!r}: allowed: residual, rescale, finetune, or an Adapter")
-    group = Composer.new().compose([f"adapt={given}"]).values["adapt"]
+    group = preset(f"adapt={given}")["adapt"]
     return build_adapters({"adapt": group | _plain(settings)})[0]
 
 

@@ -4,7 +4,9 @@ import sys
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
+from gevrey_ood.workflow.garbage import rare_collections
 from tests.helpers import TINY, Result, only_run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -19,6 +21,13 @@ os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_OF
 def pytest_configure(config):
     if config.option.markexpr != "gpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def as_in_a_sweeps_worker():
+    """Each of the two workers has one core, and the imports' objects are not searched again."""
+    with rare_collections(), threadpool_limits(1, "blas"):
+        yield
 
 
 @pytest.fixture(autouse=True)

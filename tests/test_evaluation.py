@@ -89,7 +89,7 @@ def test_thousands_of_latents_still_give_a_bracket():
 @pytest.mark.parametrize("settings", [{}, {"n_demos": 2, "n_steps": 3}, {"activation": "tanh"}])
 def test_the_solver_is_exact_under_every_shift(settings):
     shifts = [Permute(alpha=0.25), *(Scale(beta=beta) for beta in BETAS)]
-    rows = evaluate(zero, make_task("cot", **settings), shifts, n=128, distance=False)
+    rows = evaluate(zero, make_task("cot", **settings), shifts, n=128, distance=False, hull=False)
     solver = rows[rows["predictor"] == "solver"]
     assert solver["shift_id"].nunique() == 14
     assert solver["mse"].max() < 1e-9

@@ -55,6 +55,26 @@ def test_every_switch_is_causal_caches_exactly_and_is_stored(switches, tmp_path)
     np.testing.assert_array_equal(stored.rollout(seen[:, :13]), model.rollout(seen[:, :13]))
 
 
+@pytest.mark.parametrize("switches", ["", *SWITCHED])
+def test_the_tokens_that_the_last_block_is_spared_change_no_step(switches):
+    model, chains, _ = untrained(switches)
+    wide = model.double()
+    whole, spared = wide.both_modes(chains), wide.steps_in_both_modes(chains)
+    for every, steps in zip(whole, spared, strict=True):
+        np.testing.assert_allclose(steps[:, -3:], every[:, -3:], atol=1e-12)
+    np.testing.assert_allclose(wide(chains[:, :13]), whole[0][:, 12], atol=1e-12)
+    np.testing.assert_allclose(wide.rollout(chains[:, :13]), whole[1], atol=1e-12)
+
+
+def test_a_hook_on_the_last_block_sees_every_token():
+    model, chains, _ = untrained()
+    seen = []
+    mlp = model.model.backbone.h[-1].mlp
+    mlp.register_forward_hook(lambda _, inputs, output: seen.append(output.shape[1]))
+    model(chains[:, :13])
+    assert seen == [13]
+
+
 def test_each_value_of_a_switch_gives_another_function():
     each = "norm=rms norm=none last_norm=false mlp=gated mlp=bilinear positions=rotary conv=1"
     each += " positions=alibi positions=none mixer=gru mixer=linear_attention activation=relu"

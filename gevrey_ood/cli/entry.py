@@ -86,7 +86,8 @@ def _run(name: str, line: CommandLine) -> None:
             searching(line.folders),
             env_override(environment),
             _search_errors_explained(),
-            store_not_copied() if line.only_shows else nullcontext(),
+            # A launcher pickles the store.
+            nullcontext() if multirun and not line.only_shows else store_not_copied(),
         ):
             program.main()
     except HYDRA_ERRORS as error:

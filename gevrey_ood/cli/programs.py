@@ -29,7 +29,6 @@ from gevrey_ood.presets import CONF
 from gevrey_ood.reporting.report_settings import Look
 from gevrey_ood.runs.files import is_writable, require_writable
 from gevrey_ood.runs.run import Run
-from gevrey_ood.sweeps.execution import run_grid, run_sweep
 from gevrey_ood.sweeps.grid import Grid, expand
 from gevrey_ood.workflow.job import Invocation, Job
 from gevrey_ood.workflow.preflight import check, warn
@@ -45,6 +44,8 @@ def train(given: DictConfig | Grid) -> float | None:
     Never a shifted loss: that would be tuning on the test.
     """
     if isinstance(given, Grid):
+        from gevrey_ood.sweeps.execution import run_grid
+
         composer = _composer(given)
         run_grid(given, [Plan.of(composer.compose(each)) for each in _combinations(given)])
         return None
@@ -65,6 +66,8 @@ def evaluate(given: DictConfig | Grid) -> None:
         if not plans:
             raise UserError("\n  ".join(dict.fromkeys(damaged)))
         if isinstance(given, Grid):
+            from gevrey_ood.sweeps.execution import run_grid
+
             run_grid(given, plans, damaged)
         else:
             _run_here(plans[0])
@@ -72,6 +75,8 @@ def evaluate(given: DictConfig | Grid) -> None:
 
 @hydra.main(str(CONF), "sweep", VERSION_BASE)
 def sweep(given: DictConfig | Grid) -> None:
+    from gevrey_ood.sweeps.execution import run_sweep
+
     if not isinstance(given, Grid):
         raise Refused("hydra/sweeper: a sweep runs its own grid; give another sweeper to train -m")
     run_sweep(given, _composer(given), _as_typed(given), _sweep_command())

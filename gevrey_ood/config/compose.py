@@ -1,10 +1,11 @@
 """Compose a configuration with Hydra, into plain values."""
 
+import copy
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 from hydra.core.config_loader import ConfigLoader
@@ -14,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from gevrey_ood.config.explain import HYDRA_ERRORS, explain
 from gevrey_ood.config.overrides import GROUPS, key_of
-from gevrey_ood.config.search_path import new_loader, without_foreign_schemas
+from gevrey_ood.config.search_path import new_loader, store_not_copied, without_foreign_schemas
 from gevrey_ood.errors import UserError
 from gevrey_ood.presets import CONF
 from gevrey_ood.settings import flatten
@@ -97,7 +98,7 @@ class Composer:
     def compose(self, overrides: Sequence[str] = ()) -> Config:
         with self.explained(overrides):
             every = [*self.always, *overrides]
-            with without_foreign_schemas():
+            with without_foreign_schemas(), store_not_copied():
                 node = self.loader.load_configuration(self.primary, every, RunMode.RUN)
             with _as_hydra_config(node):
                 return Config.of(node, node.hydra)
@@ -117,6 +118,16 @@ class Composer:
             return config.choices | config.values
 
         return explain(error, overrides, known)
+
+
+def preset(*choices: str) -> dict[str, Any]:
+    """The values of `train` with these options of ours. Hydra composes them once, as it is slow."""
+    return copy.deepcopy(_preset(choices))
+
+
+@cache
+def _preset(choices: tuple[str, ...]) -> dict[str, Any]:
+    return Composer.new().compose(choices).values
 
 
 @contextmanager

@@ -77,13 +77,15 @@ def without_foreign_schemas() -> Iterator[None]:
 
 @contextmanager
 def store_not_copied() -> Iterator[None]:
-    """For --help, in which Hydra would copy every stored schema for each group that it lists."""
+    """Hydra would copy every stored schema for each config, and in --help for each group."""
     store = ConfigStore.instance()
+    is_outermost = "__deepcopy__" not in vars(store)
     vars(store)["__deepcopy__"] = lambda _: store
     try:
         yield
     finally:
-        del vars(store)["__deepcopy__"]
+        if is_outermost:
+            vars(store).pop("__deepcopy__", None)
 
 
 def make_importable(folders: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
 from gevrey_ood.config.build import build, class_of, shared_keys
-from gevrey_ood.config.compose import Composer, Config
+from gevrey_ood.config.compose import Composer, Config, preset
 from gevrey_ood.config.overrides import key_of
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.config.search_path import make_importable
@@ -78,7 +78,7 @@ def over_defaults(run: Run | None) -> dict[str, Any]:
     ours = [
         f"{g}={option}" for g, option in choices.items() if (CONF / g / f"{option}.yaml").is_file()
     ]
-    values = Composer.new().compose(ours).values
+    values = preset(*ours)
     if run is None:
         return values
     for key, stored in stored_values(run).items():

@@ -26,8 +26,8 @@ def frame(name: str, rows: Iterable[Mapping[str, Any]] = ()) -> pd.DataFrame:
 
 def conform(name: str, columns: Mapping[str, list[Any]]) -> pd.DataFrame:
     """The same from columns. Those of a table that is not declared take their values' types."""
-    own = {key: _type_of(values) for key, values in columns.items() if key not in ADDED}
-    types = _types(name) if name in TABLES else {c.name: c.type for c in NAMING} | own | ADDED
+    own = ((key, _type_of(values)) for key, values in columns.items() if key not in ADDED)
+    types = _types(name) if name in TABLES else {c.name: c.type for c in NAMING} | dict(own) | ADDED
     size = len(next(iter(columns.values()), ()))
     return pd.DataFrame({k: pd.array(columns.get(k, [None] * size), t) for k, t in types.items()})
 

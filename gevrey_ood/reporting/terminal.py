@@ -1,5 +1,6 @@
 """The short table that a run prints."""
 
+from collections import defaultdict
 from typing import Any
 
 import pandas as pd
@@ -9,6 +10,7 @@ from gevrey_ood.evaluation.columns import of_kind
 from gevrey_ood.reporting.loss import loss_label, with_loss
 from gevrey_ood.reporting.own_tables import own_columns
 from gevrey_ood.reporting.summary import last_step, of_the_model, select
+from gevrey_ood.runs.parts import Row
 
 MOST_ROWS = 30
 
@@ -33,20 +35,24 @@ def results_table(results: pd.DataFrame, requested: str) -> str:
     present = {column for column in model if model[column].notna().any()}
     if model["failed_share"].max() == 0 and "decimals" not in present:
         present.remove("failed_share")
+    by_shift = defaultdict[str, list[Row]](list)
+    for row in model.to_dict("records"):
+        by_shift[row["shift_id"]].append(row)
     lines = [
         {"shift": names.get(name, name) + (" *" if name == requested else "")}
         | _cells(rows, last, present)
-        for name, rows in model.groupby("shift_id", sort=False)
+        for name, rows in by_shift.items()
     ]
     header = [name.partition("\0")[0] for name in lines[0]]
     table = align([header, *(list(line.values()) for line in lines)])
     return "\n".join([table, *_key(model, last, present)])
 
 
-def _cells(rows: pd.DataFrame, last: str, present: set[str]) -> dict[str, str]:
+def _cells(rows: list[Row], last: str, present: set[str]) -> dict[str, str]:
     """{heading: text} of one shift. What follows a NUL in a heading only tells it from another."""
-    losses, end = rows.set_index(["mode", "step"]), rows["step"].max()
-    forced, free = losses["loss"]["teacher_forced"], losses.loc["autoregressive", end]
+    forced = {row["step"]: row["loss"] for row in rows if row["mode"] == "teacher_forced"}
+    end = max(forced)
+    free = next(row for row in rows if (row["mode"], row["step"]) == ("autoregressive", end))
     cells = {"step 1": _number(forced[1])}
     if last:
         cells |= {f"{last} TF": _number(forced[end]), f"{last} AR": _number(free["loss"])}
@@ -58,7 +64,7 @@ def _cells(rows: pd.DataFrame, last: str, present: set[str]) -> dict[str, str]:
     if "nmse" in present:
         cells["nmse"] = _number(free["nmse"])
     if "failed_share" in present:
-        cells["failed"] = percent(rows["failed_share"].max())
+        cells["failed"] = percent(pd.Series([row["failed_share"] for row in rows]).max())
     if "loss_forecast" in present:
         cells["forecast"] = _number(free["loss_forecast"])
         cells["± se\0forecast"] = _number(free["loss_forecast_se"], 0)
@@ -103,12 +109,11 @@ def _key(model: pd.DataFrame, last: str, present: set[str]) -> list[str]:
 
 def adapted_table(results: pd.DataFrame) -> str:
     """The adapters' last autoregressive losses beside the model's, if there are any."""
-    rows = select(of_the_model(with_loss(results)), {"mode": "autoregressive", "step": "last"})
-    if len(predictors := list(rows["predictor"].unique())) < 2:
+    if len(predictors := list(of_the_model(results)["predictor"].unique())) < 2:
         return ""
-    rows = rows[rows["shift_type"] != "train"].sort_values(
-        "shift_value", na_position="first", kind="stable"
-    )
+    rows = select(of_the_model(with_loss(results)), {"mode": "autoregressive", "step": "last"})
+    rows = rows[rows["shift_type"] != "train"]
+    rows = rows.sort_values("shift_value", na_position="first", kind="stable")
     names, lines = shift_names(rows), []
     for shift, own in rows.groupby("shift_id", sort=False):
         cells = {row.predictor: _adapted_cell(row) for row in own.itertuples()}
@@ -131,7 +136,7 @@ def percent(share: float) -> str:
     return "" if pd.isna(share) else f"{100 * share:.3g}%"
 
 
-def _bracket(row: pd.Series) -> str:
+def _bracket(row: Row) -> str:
     if pd.isna(row["w1_upper"]):
         return ""
     lower, upper = min(row["w1_lower"], row["w1_upper"]), row["w1_upper"]
@@ -144,14 +149,15 @@ def _number(value: float, digits: int = 2) -> str:
     return "" if pd.isna(value) else f"{value:.{digits}e}"
 
 
-def _flags(rows: pd.DataFrame) -> str:
+def _flags(rows: list[Row]) -> str:
     exceeded = [
         f"{bound.name} at step {step}"
         for bound in of_kind("bound")
-        for step in rows.loc[rows["mse"] > rows[bound.name], "step"].unique()
+        for step in dict.fromkeys(row["step"] for row in rows if row["mse"] > row[bound.name])
     ]
     flags = [f"! exceeds {', '.join(exceeded)}"] if exceeded else []
-    return "; ".join(flags if rows["shift_detected"].all() else [*flags, "no shift detected"])
+    undetected = any(row["shift_detected"] is False for row in rows)
+    return "; ".join([*flags, "no shift detected"] if undetected else flags)
 
 
 def smoothness_line(rows: pd.DataFrame) -> str:

@@ -7,8 +7,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from joblib import cpu_count
-
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.errors import UserError, is_out_of_memory, one_line
 from gevrey_ood.reporting.advice import advice
@@ -44,7 +42,7 @@ class Finished(NamedTuple):
         parts = [*advice(results), results_table(results, plan.shift.id)]
         parts += [*evaluation.remarks(), adapted_table(results)]
         for measurement in evaluation.measurements:
-            if measurement.name in measurement.tables:
+            if measurement.name in {entry.table for entry in evaluation.asked}:
                 rows = evaluation.rows(measurement.name)
                 parts.append(measurement.summary(rows) if len(rows) else "")
         return "\n".join(["", *filter(None, parts), f"Run: {plan.run.path}"])
@@ -100,6 +98,8 @@ def _evaluate(evaluation: RunEvaluation, device: str, tracker: Tracker, trained:
 
 def _has_idle_core(plan: Plan, invocation: Invocation) -> bool:
     """Whether the job leaves one, and for long enough to start a process."""
+    from joblib import cpu_count
+
     spec = plan.trainer
     if not plan.trains or plan.retrain or plan.eval.again or plan.model.gains_from_threads():
         return False
