@@ -64,7 +64,7 @@ class Attention(Measurement):
         if len(own := rows(self.name)):
             ids = ["none", *(shift.id for shift in shifts[: self.shifts])]
             where = {"shift_id": ids, "activation": list(own["activation"].unique()[:MOST_DRAWN])}
-            yield Figure(self.name, "attention_figure", (select(own, where),))
+            yield Figure(self.name, "attention_figure", (select(own, where),), "cause_figures")
 
 
 def token_names(task: Task) -> dict[int, str]:

@@ -23,11 +23,12 @@ class Request(NamedTuple):
 
 
 class Figure(NamedTuple):
-    """`function` is in `reporting.run_figures` or `cause_figures`, which are slow to import."""
+    """`function` is named, in its `module` of `reporting`, since that is slow to import."""
 
     name: str
     function: str
     arguments: tuple[Any, ...]
+    module: str = "run_figures"
 
 
 class Measurement(Settings, ABC):

@@ -1,6 +1,7 @@
 """The two bounds on the model's autoregressive loss under a shift, at each step."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,10 @@ class Bounds(Measurement):
         source, target, (i, j, mass) = self._pairs(task, shift, parts["distance"], predictor.seed)
         steps, w2, constants = task.shape[1], common[0]["w2_upper"], shift.lipschitz_constants(task)
         x, y, weight = source[:, :-steps], target[:, :-steps], np.sqrt(mass * len(mass))
-        f_x, f_y = predictor.rollout(x)[i], predictor.rollout(y)[j]
+        if (same := x.tobytes()) not in self._unshifted:
+            self._unshifted.clear()
+            self._unshifted[same] = predictor.rollout(x).copy()
+        f_x, f_y = self._unshifted[same][i], predictor.rollout(y)[j]
         r_x, r_y = f_x - source[i, -steps:], f_y - target[j, -steps:]
         before, after = (parts[name].rows("results")[-steps:] for name in ("before", "after"))
         rows, notes = [], []
@@ -83,6 +87,11 @@ class Bounds(Measurement):
                 row["bound_repaired"] = repaired_bound(eps, *ends, constants[h], w2)
             rows.append(row)
         return {"results": rows, "notes": {"note": notes}}
+
+    @cached_property
+    def _unshifted(self) -> dict[bytes, Array]:
+        """The last answers by their prompts, which a grid's shifts share. It serves one model."""
+        return {}
 
     def _pairs(
         self, task: Task, shift: Shift, distance: Part, seed: int

@@ -107,7 +107,7 @@ class Probes(Measurement):
     def drawings(self, rows: Rows, shifts: Sequence[Shift]) -> Iterator[Figure]:
         if len(own := rows(self.name)):
             shown = select(own, {"shift_id": ["none", shifts[0].id, *some_shifts(own, 2)]})
-            yield Figure(self.name, "probes_figure", (shown,))
+            yield Figure(self.name, "probes_figure", (shown,), "cause_figures")
 
 
 def _as_numbers(task: Task, latents: Array) -> Array:

@@ -1,7 +1,7 @@
 """Work ahead of a job in a process of its own, while a spare core would stand idle.
 
 It takes the job's measurements and figures from the far end, and never writes in the run. The job
-copies what it finds under its own keys, and waits for nothing.
+copies what it finds under its own keys, and waits only for a figure that is under way.
 """
 
 import importlib
@@ -71,18 +71,24 @@ def _work(job: Job, folder: Path) -> None:
         if is_shared(request) and not shared.parts.get(key):
             shared.measure({key: request})
     importlib.import_module("gevrey_ood.reporting.run_figures")
+    figures.warm_up(plan, folder)
     if shares:
         importlib.import_module("gevrey_ood.models.scalar_predictor")
     _wait_until(lambda: plan.run.finished)
     evaluation = _Ahead(job, folder)
     if shares and plan.run.meta["device"] == "cpu":
-        for key, (measurement, shift) in reversed(evaluation.lacking().items()):
-            if not (measurement.fails_alone or isinstance(shift, AdaptiveShift)):
-                evaluation.measure({key: Request(measurement, shift)})
+        for key, request in sorted(reversed(evaluation.lacking().items()), key=_needs_others):
+            if not (request.measurement.fails_alone or isinstance(request.shift, AdaptiveShift)):
+                evaluation.measure({key: request})
     _wait_until(lambda: not evaluation.lacking())
     evaluation.results.ask(evaluation.asked)
     for figure in reversed(evaluation.undrawn()):
         figures.draw_ahead(plan, figure, folder)
+
+
+def _needs_others(item: tuple[str, Request]) -> bool:
+    """Such requests come last, since the job is measuring what they need meanwhile."""
+    return bool(item[1].measurement.needs(item[1].shift))
 
 
 def _wait_until(holds: Callable[[], bool]) -> None:

@@ -1,8 +1,10 @@
 """Draw a run's figures, and again only when their rows or the look change."""
 
 import logging
+import time
 from collections.abc import Iterable
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import pandas as pd
@@ -16,6 +18,7 @@ from gevrey_ood.settings import digest
 log = logging.getLogger(__name__)
 VERSION = 2
 """Raise this when the same rows start to give other figures."""
+PATIENCE = 2  # seconds
 
 
 def is_drawn(plan: Plan, figure: Figure) -> bool:
@@ -34,10 +37,9 @@ def draw(plan: Plan, figures: Iterable[Figure], ahead: Path | None = None) -> No
         from gevrey_ood.reporting import style
 
         stamp, stem = _stamp(plan, figure), run.path / figure.name
-        ready = ahead / stamp / figure.name if ahead else None
+        ready = _stem_in(ahead, plan, figure) if ahead else None
         try:
-            is_ready = ready and style.numbers_file(ready).exists()  # the last file to be written
-            drawing = None if is_ready else _drawing(plan, figure)
+            drawing = None if ready and _arrives(ready) else _drawing(plan, figure)
         except UserError as error:  # a user's figure may ask for what these shifts do not give
             log.warning("the figure %s is not drawn: %s", figure.name, error)
             continue
@@ -50,18 +52,39 @@ def draw(plan: Plan, figures: Iterable[Figure], ahead: Path | None = None) -> No
         write_json(run.figure_stamps, run.drawn() | {figure.name: stamp})
 
 
+def _arrives(stem: Path) -> bool:
+    """A figure that the other process has begun is done sooner there, unless that has ended."""
+    from gevrey_ood.reporting.style import numbers_file
+
+    last, deadline = numbers_file(stem), time.monotonic() + PATIENCE  # the last file to be written
+    while stem.parent.exists() and not last.exists() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return last.exists()
+
+
+def warm_up(plan: Plan, ahead: Path) -> None:
+    """A process's first figure also loads the fonts and the writers."""
+    from gevrey_ood.reporting import style
+
+    with style.panels([1], style.Labels("title", "x", "y"), plan.figure) as (figure, _):
+        style.save(figure, ahead / "empty")
+
+
 def draw_ahead(plan: Plan, figure: Figure, ahead: Path) -> None:
     from gevrey_ood.reporting import style
 
-    (folder := ahead / _stamp(plan, figure)).mkdir(exist_ok=True)
-    style.save(_drawing(plan, figure), folder / figure.name)
+    (stem := _stem_in(ahead, plan, figure)).parent.mkdir()
+    style.save(_drawing(plan, figure), stem)
+
+
+def _stem_in(ahead: Path, plan: Plan, figure: Figure) -> Path:
+    """Its folder exists once the figure is begun."""
+    return ahead / f"{figure.name}-{_stamp(plan, figure)}" / figure.name
 
 
 def _drawing(plan: Plan, figure: Figure) -> Any:
-    from gevrey_ood.reporting import cause_figures, run_figures
-
-    functions = vars(cause_figures) | vars(run_figures)
-    return functions[figure.function](*figure.arguments, plan.figure)
+    function = resolve_name(f"gevrey_ood.reporting.{figure.module}:{figure.function}")
+    return function(*figure.arguments, plan.figure)
 
 
 def _stamp(plan: Plan, figure: Figure) -> str:
