@@ -181,7 +181,7 @@ def evaluate(
     wanted = [each for each in own or built_in(spec, model.seed, adapters) if name in each.tables]
     evaluation = Evaluation(lambda _: model, task, model.seed, spec, wanted, [NoShift(), *shifts])
     for remark in evaluation.remarks():
-        log.info(remark)
+        log.log(logging.WARNING if remark.startswith("Caution") else logging.INFO, remark)
     for error in evaluation.measure(evaluation.requests):
         raise UserError(error)
     for note in evaluation.notes():

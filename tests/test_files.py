@@ -303,6 +303,16 @@ def test_repeated_prompts_stay_on_one_side_of_the_split():
     assert sum(map(len, parts)) == len(set.union(*parts)) == 100
 
 
+@pytest.mark.parametrize(("repeated", "warns"), [(0, False), (3, False), (200, True)])
+def test_held_out_rows_that_are_no_fair_sample_get_a_caution(caplog, repeated, warns):
+    rows = np.random.default_rng(0).random((400, 3))
+    rows[:repeated, :2] = 0
+    np.save("rows.npy", rows)
+    task = make_task("file", path="rows.npy", n_steps=1)
+    go.evaluate(lambda seen: seen[:, 0], task, references=False, hull=False)
+    assert ("a shift where there is none" in caplog.text) == warns
+
+
 @pytest.mark.parametrize("header", ["a,b,y,id", "a,ID,b,y", "sample_id,a,b,y"])
 def test_a_column_of_ids_is_never_taken_for_data(header):
     names = header.split(",")

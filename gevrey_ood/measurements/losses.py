@@ -10,7 +10,7 @@ from gevrey_ood.evaluation.scoring import MODES, score, under
 from gevrey_ood.measurements.base import Figure, Measurement, Rows
 from gevrey_ood.models import Predictor
 from gevrey_ood.reporting.summary import BASELINES, select, some_shifts, under_shift
-from gevrey_ood.tasks import Shift, Task
+from gevrey_ood.tasks import FileTask, Shift, Task
 
 _last_references: list[Any] = [None, {}]
 
@@ -52,6 +52,9 @@ class Losses(OnPrompts):
     shared_tables = "results", "by_demo"
 
     by_demo: bool
+
+    def remark(self, task: Task, shift: Shift) -> str | None:
+        return task.caution() if isinstance(task, FileTask) else None
 
     def measure(self, predictor: Predictor, task: Task, shift: Shift, rng: Generator) -> Any:
         predictors = self.predictors(predictor, task, shift)

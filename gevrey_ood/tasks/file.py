@@ -21,6 +21,8 @@ from gevrey_ood.tasks.keys import Seed
 from gevrey_ood.tasks.streams import Stream, generator
 
 MIN_PROMPTS = 20
+MOST_COPIES = 1.5
+"""Of the average row's prompt. Standard errors can be too small by the square root of that."""
 TARGETS = "y", "target", "label", "output", "outcome", "response"
 
 
@@ -70,15 +72,18 @@ class FileTask(Source, Task):
         return self.table.rows.shape[1] - self.n_steps, self.n_steps
 
     @cached_property
-    def parts(self) -> dict[str, Indices]:
-        """Row numbers of each part. Equal prompts stay together, or the test would leak."""
+    def _groups(self) -> Indices:
+        """A number from 0 for each row, which equal prompts share."""
         prompts = np.ascontiguousarray(self.table.rows[:, : self.shape[0]])
         as_bytes = prompts.view(f"V{prompts.itemsize * prompts.shape[1]}").ravel()
-        distinct, group = np.unique(as_bytes, return_inverse=True)
-        count = len(distinct)
-        if count < MIN_PROMPTS:
+        return np.unique(as_bytes, return_inverse=True)[1]
+
+    @cached_property
+    def parts(self) -> dict[str, Indices]:
+        """Row numbers of each part. Equal prompts stay together, or the test would leak."""
+        if (count := self._groups.max() + 1) < MIN_PROMPTS:
             raise UserError(f"{self.path}: {count} distinct prompts; training needs {MIN_PROMPTS}")
-        rank = generator(self.split_seed, Stream.SPLIT).permutation(count)[group]
+        rank = generator(self.split_seed, Stream.SPLIT).permutation(count)[self._groups]
         sizes = [max(2, round(share * count)) for share in (self.test_share, self.validation_share)]
         part = np.searchsorted(np.cumsum(sizes), rank, side="right")
         return {
@@ -130,6 +135,17 @@ class FileTask(Source, Task):
                     f"task=file: the model was trained on {seen} of these {len(held)} held-out "
                     "rows; use its own split, as in `model.task`"
                 )
+
+    def caution(self) -> str | None:
+        """If prompts repeat, the held-out rows are no random sample of the file's."""
+        if np.bincount(self._groups)[self._groups].mean() <= MOST_COPIES:
+            return None
+        held = self._groups[self.parts["test"]]
+        return (
+            f"Caution: the file repeats prompts, and its {len(held):,} held-out rows have only "
+            f"{len(set(held)):,} distinct ones. So their standard errors are too small, and the "
+            "distance from them can show a shift where there is none."
+        )
 
     def facts(self) -> dict[str, Any]:
         return {name: len(rows) for name, rows in self.parts.items()}

@@ -77,7 +77,8 @@ def _work(job: Job, folder: Path) -> None:
     _wait_until(lambda: plan.run.finished)
     evaluation = _Ahead(job, folder)
     if shares and plan.run.meta["device"] == "cpu":
-        for key, request in sorted(reversed(evaluation.lacking().items()), key=_needs_others):
+        backwards = list(evaluation.lacking().items())[::-1]
+        for key, request in sorted(backwards, key=_needs_others):
             if not (request.measurement.fails_alone or isinstance(request.shift, AdaptiveShift)):
                 evaluation.measure({key: request})
     _wait_until(lambda: not evaluation.lacking())
