@@ -122,6 +122,7 @@ def test_a_text_model_is_told_its_calls_first_and_may_fail(caplog):
     assert 0 < rows["failed_share"].max() < 0.5 and rows["mse"].max() < 0.1
 
 
+@pytest.mark.slow
 def test_adapters_stand_beside_the_model_and_change_no_run(cli, run):
     before, stored = weights(run), parts(run)
     given = ["--config-dir", ROOT / "examples", "adapt=[residual,finetune,clip]", "adapt.steps=3"]
@@ -175,6 +176,7 @@ def test_bad_input_names_the_key_before_training(cli, tmp_path, overrides, cause
     assert not list(tmp_path.glob("runs/*"))
 
 
+@pytest.mark.slow
 def test_unlike_settings_are_never_one_line_and_a_slow_model_sets_the_prompts(cli, run):
     for beta, steps in ((1.2, 1), (1.3, 2)):
         given = [f"beta={beta}", f"adapt.steps={steps}", "shift.grid=[]", "eval.figures=true"]

@@ -132,6 +132,7 @@ def test_a_notebooks_environment_makes_no_difference(monkeypatch, run):
     assert Path("a.png").exists()
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_names_the_keys():
     little = partial(resource.setrlimit, resource.RLIMIT_DATA, (3 * 2**30, 3 * 2**30))
     large = ["trainer.batch_size=65536", "model.width=512", "logger=none"]

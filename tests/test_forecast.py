@@ -15,7 +15,7 @@ from tests.helpers import ROOT, SMALL, TINY, as_dict, of_kind, only_run, table, 
 
 COT = ChainOfThought(n_demos=19, noise=0.5)
 FORECAST = ["mse_forecast", "mse_forecast_se"]
-QUICK = {"distance": False, "bounds": False}
+QUICK = {"distance": False, "bounds": False, "hull": False}
 
 
 def chains(task=COT, n=400):

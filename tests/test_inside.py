@@ -137,7 +137,10 @@ def test_an_edited_predictor_is_scored_as_a_model_of_its_own(run):
     assert plain["variant"] != cut["variant"] and plain["mse"] != cut["mse"]
 
 
-@pytest.mark.parametrize("task", [TINY, [*SMALL, "task=recall", "task.n_demos=3", "shift=length"]])
+RECALL = [*SMALL, "task=recall", "task.n_demos=3", "shift=length"]
+
+
+@pytest.mark.parametrize("task", [TINY, pytest.param(RECALL, marks=pytest.mark.slow)])
 def test_the_three_measurements_write_tables_and_figures(cli, task):
     cli("train", *task, "shift.grid=[]")
     before = weights(run := only_run())

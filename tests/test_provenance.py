@@ -113,6 +113,7 @@ def test_undoing_an_edit_brings_the_first_rows_back(own):
     assert tables[0].equals(tables[2]) and not tables[0].equals(tables[1])
 
 
+@pytest.mark.slow
 def test_a_distance_is_not_taken_from_the_cache_of_other_data(own):
     for step in (1, 3):
         write("step.txt", str(step))

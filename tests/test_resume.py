@@ -71,6 +71,7 @@ def test_a_truncated_checkpoint_is_named_and_training_starts_again(cli):
     assert_as_if_never_stopped(cli)
 
 
+@pytest.mark.slow
 def test_a_full_disk_damages_nothing_that_was_finished(run):
     before = files(run)
     no_room = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (4000, 4000))
@@ -211,6 +212,7 @@ def test_two_nodes_match_one_process_and_then_reuse_the_run(cli):
     assert (output().count("Training cot"), output().count("Reusing")) == (1, 1)
 
 
+@pytest.mark.slow
 def test_ranks_with_different_settings_train_nothing():
     assert two_nodes("seed=0", "seed=1")[0] == 1
     assert "rank 1 would train" in output()

@@ -20,7 +20,7 @@ from tests.helpers import SMALL, TINY, all_runs, plan_of, table, write
 ONE = [*TINY, "shift.grid=[]"]
 LAST = {"shift_value": 1.5, "predictor": "model", "mode": "autoregressive", "step": 2}
 SQUARE = go.make_task("mean_square")
-PLAIN = {"n": 8, "distance": False, "references": False, "forecast": False}
+PLAIN = {"n": 8, "distance": False, "references": False, "forecast": False, "hull": False}
 
 
 def zero(seen):

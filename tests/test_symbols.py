@@ -174,6 +174,7 @@ def test_a_networks_single_pass_scores_as_its_probabilities_do(model):
         trained(np.full((1, 4), 2.5))
 
 
+@pytest.mark.slow
 def test_symbols_get_the_whole_pipeline(cli, tmp_path):
     extra = "trainer.snapshots=2", "eval.samples=2", "eval.figures=true", "logger=csv"
     shown = cli("train", *COMPOSE, *extra, "callbacks=early_stopping").out

@@ -32,7 +32,7 @@ TEXT = [
     "eval.distance_pairs=64",
 ]
 TEXT += ["logger=none", "eval.figures=false"]
-QUICK = {"distance_pairs": 64}
+QUICK = {"distance_pairs": 64, "hull_prompts": 8}
 
 
 @pytest.fixture
