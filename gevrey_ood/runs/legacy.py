@@ -274,6 +274,11 @@ def subclass_file(run: Run, task: object) -> str | None:
     return min(run.meta.get("code") or [None]) if is_ours(type(task)) else None
 
 
+def is_a_runs_copy(data: Path) -> bool:
+    """Format 1 keeps no names with it, and its keys describe the file that it was trained on."""
+    return data.name == "data.npy" and data.with_name("meta.json").exists()
+
+
 def as_recorded(identity: Row, stored: Row) -> Row:
     """A task's identity in the form of the `stored` one. Format 1 has no class in it."""
     return identity if "class" in stored else identity | {"class": None}

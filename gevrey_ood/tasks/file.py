@@ -13,6 +13,7 @@ from gevrey_ood.errors import UserError
 from gevrey_ood.models import Numbers, Space, Symbols
 from gevrey_ood.models.symbols import MAX_SYMBOLS
 from gevrey_ood.presets import default
+from gevrey_ood.runs import legacy
 from gevrey_ood.runs.files import atomic, read_json, write_json
 from gevrey_ood.tasks.base import MAX_STEPS, Array, Indices, NextStep, Task
 from gevrey_ood.tasks.file_source import Source, content_hash
@@ -44,10 +45,8 @@ class FileTask(Source, Task):
         if self.stored_names:
             names = tuple(read_json(Path(self.stored_names))["names"])
             return self.read_with(Hints("task"))._replace(names=names)
-        path = Path(self.path)
-        # A run of format 1 keeps no names, and its keys describe the file that it was trained on.
-        stored = path.name == "data.npy" and path.with_name("meta.json").exists()
-        table = self.read_with(Hints("task")) if stored and not self.columns else self.read("task")
+        as_it_is = legacy.is_a_runs_copy(Path(self.path)) and not self.columns
+        table = self.read_with(Hints("task")) if as_it_is else self.read("task")
         if table.examples:
             raise UserError(
                 f"{self.path} holds cot examples, and only a cot run says how many make a chain; "
