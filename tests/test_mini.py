@@ -58,12 +58,13 @@ def test_every_switch_is_causal_caches_exactly_and_is_stored(switches, tmp_path)
 @pytest.mark.parametrize("switches", ["", *SWITCHED])
 def test_the_tokens_that_the_last_block_is_spared_change_no_step(switches):
     model, chains, _ = untrained(switches)
-    wide = model.double()
-    whole, spared = wide.both_modes(chains), wide.steps_in_both_modes(chains)
+    whole, spared = model.both_modes(chains), model.steps_in_both_modes(chains)
     for every, steps in zip(whole, spared, strict=True):
-        np.testing.assert_allclose(steps[:, -3:], every[:, -3:], atol=1e-12)
-    np.testing.assert_allclose(wide(chains[:, :13]), whole[0][:, 12], atol=1e-12)
-    np.testing.assert_allclose(wide.rollout(chains[:, :13]), whole[1], atol=1e-12)
+        np.testing.assert_allclose(steps[:, -3:], every[:, -3:], atol=1e-5)
+    np.testing.assert_allclose(model(chains[:, :13]), whole[0][:, 12], atol=1e-5)
+    np.testing.assert_allclose(model.rollout(chains[:, :13]), whole[1], atol=1e-5)
+    wide, chains = model.double(), chains[:3]
+    np.testing.assert_array_equal(wide.rollout(chains[:, :13]), wide.both_modes(chains)[1])
 
 
 def test_a_hook_on_the_last_block_sees_every_token():

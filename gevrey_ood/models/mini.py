@@ -105,8 +105,10 @@ class Mini(nn.Module):
             places = torch.arange(start, start + x.shape[1], device=x.device)[None]
             x = x + self.wpe(places if position_ids is None else position_ids[:, places[0]])
         x = self.drop(x)
+        # Float64's kernels would round otherwise, and the Gevrey fit reads that round-off.
+        spares = last and x.dtype != torch.float64 and not has_hooks(self)
         for block in self.h:
-            if last and block is self.h[-1] and not has_hooks(self):
+            if spares and block is self.h[-1]:
                 x = torch.cat([x[:, :-TAIL], block(x, cache, -TAIL)], dim=1)
             else:
                 x = block(x, cache)
