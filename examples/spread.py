@@ -15,6 +15,7 @@ class Spread(Measurement):
 
     def measure(self, predictor, task, shift, rng):
         length, steps = task.shape
-        chains = shift.sample(task, rng, self.n)
+        rows = shift.rows(task)  # those of a data file, or None
+        chains = shift.sample(task, rng, self.n) if rows is None else rows
         ratio = predictor.rollout(chains[:, :length]).std(axis=0) / chains[:, length:].std(axis=0)
         return pd.DataFrame({"step": range(1, steps + 1), "spread": ratio})

@@ -3,7 +3,9 @@
 import difflib
 import hashlib
 import json
+import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
@@ -37,6 +39,14 @@ class Settings(BaseModel):
             return cls.model_validate(dict(values))
         except ValidationError as error:
             raise UserError(_explain(cls, error, group, bare)) from None
+
+
+def named_paths(settings: Settings) -> list[Path]:
+    """The files and folders that exist, of those that its values name."""
+    values = flatten(settings.model_dump(mode="json", exclude={"name"})).values()
+    each = (v for value in values for v in (value if isinstance(value, list) else [value]))
+    paths = (os.path.expanduser(value) for value in each if isinstance(value, str))  # noqa: PTH111
+    return [Path(path) for path in paths if os.path.exists(path)]  # noqa: PTH110 (long text)
 
 
 def _whole(value: Any) -> Any:

@@ -14,6 +14,9 @@ from gevrey_ood.config.compose import Composer
 from gevrey_ood.config.plan import Plan
 from gevrey_ood.evaluation.columns import names
 from gevrey_ood.measurements.built_in import built_in
+from gevrey_ood.reporting.claims import judge
+from gevrey_ood.reporting.curve_figure import curve_points
+from gevrey_ood.reporting.report_settings import ClaimSpec, FigureSpec
 from gevrey_ood.workflow.ahead import working_ahead
 from gevrey_ood.workflow.evaluate import RunEvaluation
 from gevrey_ood.workflow.job import Job
@@ -108,7 +111,7 @@ def test_what_needs_no_model_is_shared_and_the_run_stays_whole(cli, run):
 def test_what_is_measured_ahead_is_what_the_job_would_measure(run):
     plan = Plan.of(Composer.new().compose([*ONE, "out=ahead"]))
     with working_ahead(Job(plan, plan.shifts)):
-        wait_for(lambda: len(list(Path("ahead/.measurements").glob("*.json"))) == 6)
+        wait_for(lambda: len(list(Path("ahead/.measurements").glob("*.json"))) == 8)
     for path in Path("ahead/.measurements").glob("*.json"):
         assert path.read_bytes() == (run / "measurements" / path.name).read_bytes()
 
@@ -124,7 +127,7 @@ def test_a_job_takes_the_models_parts_and_the_figures_that_were_made_ahead(cli):
     plan = Plan.of(Composer.new().compose(keys))
     job, expected = Job(plan, plan.shifts), files(Path("alone") / plan.id)
     with working_ahead(job) as ahead:
-        wait_for(lambda: len(list(Path("runs/.measurements").glob("*.json"))) == 6)
+        wait_for(lambda: len(list(Path("runs/.measurements").glob("*.json"))) == 8)
         weights = shutil.ignore_patterns("measurements", "*.csv", "*.png", "*.pdf", ".*")
         shutil.copytree(Path("alone") / plan.id, "copy", ignore=weights)
         Path("copy").rename(plan.run.path)
@@ -319,6 +322,81 @@ def test_it_says_why_it_does_not_apply(caplog):
     skip = {"skip": lambda self, task, shift: shift.value and "it is too far"}
     rows = rows_of(returning(lambda _: pd.DataFrame({"a": [1.0]}), **skip))
     assert list(rows["shift_id"]) == ["none"] and "No odd: it is too far." in caplog.text
+
+
+def of_two_seeds(result):
+    """`result` gets a number that differs between all seeds and shifts."""
+    task, shifts = go.make_task("mean_square"), [go.make_shift("range", k=k) for k in (1, 2)]
+    each = (
+        go.evaluate(
+            task.solve,
+            task,
+            shifts,
+            s,
+            returning(lambda x, s=s: result(10 * s + int(x.value or 0))),
+        )
+        for s in (0, 1)
+    )
+    return pd.concat(each, ignore_index=True)
+
+
+@pytest.mark.parametrize(
+    ("columns", "lines"),
+    [
+        (lambda i: {"hits": [i, i + 5], "layer": [0, 1]}, {"layer=0", "layer=1"}),
+        (lambda i: {"word": [f"a{i}", f"b{i}"], "layer": [0, 1]}, {"layer=0", "layer=1"}),
+        (lambda i: {"part": ["a", "b"], "ok": [i < 5, False]}, {"part=a", "part=b"}),
+        (lambda i: {"word": ["low" if i < 5 else "high"]}, {""}),
+        (lambda i: {"mode": ["teacher_forced", "autoregressive"]}, {""}),
+    ],
+)
+def test_a_count_or_a_verdict_never_keeps_the_seeds_apart(columns, lines):
+    rows = of_two_seeds(lambda i: pd.DataFrame(columns(i) | {"v": float(i)}))
+    spec = FigureSpec.parse({"name": "f", "table": "odd", "y": "v", "where": {"shift_value": 2}})
+    points = curve_points(rows, spec)
+    assert set(points["series"]) == lines and len(points) == len(pd.DataFrame(columns(0)))
+    assert set(points["seeds"]) == {2} and set(points["y"]) == {7}
+
+
+def test_a_trend_along_a_key_is_tested_under_each_shift():
+    rows = of_two_seeds(lambda i: pd.DataFrame({"layer": [0, 1], "v": [i + 1.0, 2 * i + 2.0]}))
+    given = {"claim": "", "table": "odd", "rule": "increasing", "left": {"column": "v"}}
+    (found,) = judge([ClaimSpec.parse(given | {"along": "layer"})], {"odd": rows}).itertuples()
+    assert found.verdict == "holds" and "3 of 3 lines" in found.evidence
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_draws_from_a_files_rows_get_a_caution(caplog, whole):
+    def measure(self, predictor, task, shift, rng):
+        chains = shift.rows(task) if whole else shift.sample(task, rng, 500)
+        return pd.DataFrame({"count": [float(len(chains))]})
+
+    np.save("a.npy", np.random.default_rng(0).random((100, 3)))
+    np.save("b.npy", np.random.default_rng(1).random((40, 3)))
+    task, shift = go.make_task("file", path="a.npy", n_steps=1), go.make_shift("file", path="b.npy")
+    rows = go.evaluate(lambda x: x[:, 0], task, shift, table=returning(None, measure=measure))
+    assert list(rows["count"]) == ([15, 40] if whole else [500, 500])
+    for cause in ("the 15 rows of none", f"the 40 rows of {shift.id}"):
+        assert (f"with replacement from {cause}" in caplog.text) != whole
+
+
+@pytest.mark.parametrize(
+    ("name", "factor"),
+    [
+        ("data.txt", "float(open(self.path).read()[4:])"),
+        ("late.py", "__import__('importlib').import_module('late').K"),
+    ],
+)
+def test_a_file_that_it_reads_or_imports_by_name_is_in_its_key(cli, run, name, factor):
+    code = LEVEL.replace("self.factor", factor).replace(
+        "factor: float = 1", "path: str = 'mine/data.txt'"
+    )
+    write("mine/level.py", code)
+    for k, again in ((1, {"level"}), (20, {"level"}), (1, set())):
+        write(f"mine/{name}", f"K = {k}")
+        sys.modules.pop("late", None)
+        assert measured_by(cli, run, *OWN) == again
+        assert list(table(run, "level", side="up")["level"]) == [0, 1.5 * k]
 
 
 def test_the_example_is_one_for_an_exact_solver(monkeypatch):

@@ -14,7 +14,7 @@ from gevrey_ood.config.compose import Config
 from gevrey_ood.config.overrides import GROUPS
 from gevrey_ood.config.search_path import make_importable
 from gevrey_ood.errors import UserError
-from gevrey_ood.evaluation.code import content, shift_code, task_code, task_data
+from gevrey_ood.evaluation.code import content, shift_code, task_code, task_data, with_files
 from gevrey_ood.evaluation.eval_settings import EvalSpec
 from gevrey_ood.measurements.base import Measurement
 from gevrey_ood.models import Decoder, Model, TrainableModel
@@ -22,7 +22,7 @@ from gevrey_ood.models.decoder_settings import SWITCHES
 from gevrey_ood.reporting.report_settings import LoggerSpec, Look
 from gevrey_ood.runs.run import Run
 from gevrey_ood.runs.sources import Hashes, all_files, is_ours
-from gevrey_ood.settings import digest, flatten
+from gevrey_ood.settings import digest, flatten, named_paths
 from gevrey_ood.tasks import Array, NoShift, Shift, Task, check_task
 from gevrey_ood.tasks.batches import far_centre, has_untrained_steps
 from gevrey_ood.tasks.keys import SEEDS, SHARED_KEYS, Seed, ShiftSizes
@@ -199,8 +199,9 @@ class Plan:
 
     @cached_property
     def measurement_code(self) -> dict[str, Hashes]:
-        adapters = {adapter.predictor_name: all_files(adapter) for adapter in self.adapters}
-        return {own.name: all_files(own) for own in self.measurements} | adapters
+        """The hashes of each measurement's and adapter's code, and of the files that it reads."""
+        adapters = {a.predictor_name: with_files(a, named_paths(a)) for a in self.adapters}
+        return {own.name: with_files(own, own.files()) for own in self.measurements} | adapters
 
     def note_code(self, shifts: Iterable[Shift]) -> None:
         """Hash the user's files now: an edit while the job runs does not change what it runs."""

@@ -14,7 +14,7 @@ import numpy as np
 from gevrey_ood.errors import UserError
 from gevrey_ood.runs.files import checksum
 from gevrey_ood.runs.run import Run
-from gevrey_ood.runs.sources import all_files, is_ours
+from gevrey_ood.runs.sources import Hashes, all_files, is_ours
 from gevrey_ood.settings import digest
 from gevrey_ood.tasks import AdaptiveShift, Array, Shift, Task
 from gevrey_ood.tasks.streams import Stream, generator
@@ -55,6 +55,12 @@ def _of_data(chains: Array) -> str:
     sums = (weights * np.abs(chains - chains[0])).sum(), np.abs(chains).sum(), last.std()
     signs = weights[:, -1] @ np.sign(last - last[0]), (weights * (chains > 0)).sum()
     return digest([f"{value:.4g}" for value in (*sums, *signs)])
+
+
+def with_files(owner: object, paths: Sequence[str | Path]) -> Hashes:
+    """The hashes of its code, and of the content at the `paths` that it reads."""
+    read = {f"read {i}": digest(content(Path(path)), 16) for i, path in enumerate(paths)}
+    return all_files(owner) | read
 
 
 def content(path: Path) -> Any:

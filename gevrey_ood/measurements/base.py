@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from numpy.random import Generator
 
-from gevrey_ood.settings import Settings
+from gevrey_ood.settings import Settings, named_paths
 from gevrey_ood.tasks import Shift, Task
 from gevrey_ood.tasks.batches import TrainedOn
 
@@ -78,6 +79,10 @@ class Measurement(Settings, ABC):
     def identity(self, task: Task, shift: Shift) -> Any:
         """What determines its result, apart from the model, the data and the seed."""
         return self.model_dump()
+
+    def files(self) -> Sequence[str | Path]:
+        """The files and folders that it reads. If one changes, it is measured again."""
+        return named_paths(self)
 
     def calls(self, task: Task, shift: Shift) -> int:
         """The most single answers that it asks of a predictor, for a slow one's progress bar."""

@@ -12,7 +12,7 @@ from gevrey_ood.errors import CallFailed, UserError, one_line, where_raised
 from gevrey_ood.evaluation.adaptive import Searches
 from gevrey_ood.evaluation.eval_settings import EvalSpec
 from gevrey_ood.measurements.base import Measurement, Request
-from gevrey_ood.measurements.own import checked_table
+from gevrey_ood.measurements.own import checked_table, noting_redraws
 from gevrey_ood.models import Predictor
 from gevrey_ood.runs import index
 from gevrey_ood.runs.parts import Part, Parts, Row
@@ -131,8 +131,10 @@ class Evaluation:
         task, shift = self._bound(shift).applied(self.task)
         if predictor and task is not self.task:
             predictor = predictor.resized(task, self.task.places_like(task))
-        if predictor and not is_ours(type(measurement)):  # it may change the weights
-            predictor = predictor.with_own_weights()
+        notes: list[str] = []
+        if not is_ours(type(measurement)):  # it may change the weights
+            predictor = predictor and predictor.with_own_weights()
+            shift = noting_redraws(measurement, task, shift, notes)
         found = measurement.measure(predictor, task, shift, rng, **needed)
         if measurement.shared_tables:
             return Part({name: pd.DataFrame(rows).to_dict("list") for name, rows in found.items()})
@@ -141,7 +143,7 @@ class Evaluation:
             measurement, found, measurement.columns or self._columns.get(name, ())
         )
         self._columns[name] = list(table)
-        return Part({name: table})
+        return Part({name: table} | ({"notes": {"note": notes[:1]}} if notes else {}))
 
     @cached_property
     def _searches(self) -> Searches:

@@ -9,6 +9,7 @@ from gevrey_ood.evaluation.columns import ADDED, TABLES
 from gevrey_ood.measurements.base import Measurement
 from gevrey_ood.reporting.report_settings import FigureSpec
 from gevrey_ood.runs.parts import Columns
+from gevrey_ood.tasks import Array, Shift, Task
 
 TAKEN = re.compile(
     "|".join(TABLES) + "|losses|references|(reference_)?forecast|description|distance|bounds|common"
@@ -33,6 +34,22 @@ def check_measurements(measurements: Sequence[Measurement]) -> None:
                 raise UserError(f"{label}: a built-in figure has the name {figure}; rename it")
 
 
+def noting_redraws(measurement: Measurement, task: Task, shift: Shift, notes: list[str]) -> Shift:
+    """The shift; or of a finite data set, a copy whose `sample` adds a caution to `notes`."""
+    if (rows := shift.rows(task)) is None:
+        return shift
+
+    def sample(*arguments: Any, **options: Any) -> Array:
+        notes.append(
+            f"measurement {measurement.name} draws with replacement from the {len(rows):,} rows of "
+            f"{shift.id}, so its values are not exactly theirs, and a standard error is too low; "
+            "`shift.rows(task)` gives each row once"
+        )
+        return shift.sample(*arguments, **options)
+
+    return shift.model_copy(update={"sample": sample})
+
+
 def checked_table(measurement: Measurement, table: Any, expected: Sequence[str]) -> Columns:
     """What `measure` returned, as plain values. `expected` are its columns, if they are known."""
     import pandas as pd
@@ -53,7 +70,8 @@ def checked_table(measurement: Measurement, table: Any, expected: Sequence[str])
     for name in names:
         kind = pd.api.types.infer_dtype(table[name].astype(object).dropna())
         plain = ("floating", "integer", "mixed-integer-float", "string", "boolean", "empty")
-        require(kind in plain, f"returned a column {name} that is neither all numbers nor all text")
+        fault = f"returned a column {name} that is neither all numbers nor all text"
+        require(kind in plain, f"{fault}; float(x) turns a tensor into a number")
     keys = table.select_dtypes(exclude="floating")
     require(
         len(table) == 1 or (len(keys.columns) and not keys.duplicated().any()),

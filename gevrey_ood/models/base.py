@@ -1,13 +1,12 @@
 """What a model is: settings that name it, and a way to get a predictor from its run's folder."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from gevrey_ood.errors import UserError
-from gevrey_ood.settings import Settings, flatten
+from gevrey_ood.settings import Settings, named_paths
 from gevrey_ood.theory.arrays import Array, Indices
 
 if TYPE_CHECKING:
@@ -47,10 +46,7 @@ class Model(Settings, ABC):
 
         By default, those outside its run that its settings name.
         """
-        values = flatten(self.model_dump(mode="json", exclude={"name"})).values()
-        each = (v for value in values for v in (value if isinstance(value, list) else [value]))
-        paths = (os.path.expanduser(value) for value in each if isinstance(value, str))  # noqa: PTH111
-        return [Path(path) for path in paths if os.path.exists(path)]  # noqa: PTH110 (long text)
+        return named_paths(self)
 
     def targets(self) -> list[str]:
         """The import paths of further code of the user's that it runs."""

@@ -12,7 +12,7 @@ from scipy.special import ndtri, stdtrit
 from gevrey_ood.errors import UserError
 from gevrey_ood.evaluation.columns import TABLES, of_kind
 from gevrey_ood.reporting.loss import with_loss
-from gevrey_ood.reporting.own_tables import keys_of
+from gevrey_ood.reporting.own_tables import ONE_CALL, keys_of
 from gevrey_ood.reporting.report_settings import ClaimSpec, Quantity
 from gevrey_ood.reporting.summary import absent_values, distinct_models, select, under_shift
 from gevrey_ood.tasks.keys import SEEDS
@@ -194,7 +194,9 @@ def _over_seeds(name: str, part: pd.DataFrame) -> Cell:
 
 def _trends(claim: ClaimSpec, rows: pd.DataFrame) -> tuple[list[Cell], list[Cell], int]:
     """Each line's *fall* a grid point, its falls between neighbours, and the rows left untested."""
-    by = [column for column in claim.by if column not in ("shift_id", claim.along)]
+    each = rows.groupby(ONE_CALL, dropna=False)
+    within = claim.along in rows and (each[claim.along].nunique() > 1).any()  # such as a layer
+    by = [c for c in claim.by if c != claim.along and (within or c != "shift_id")]
     side = _side(claim, claim.left, rows, [*by, *SEEDS, claim.along])
     side = side.fillna(dict.fromkeys(SEEDS, -1))  # `pivot` would drop a task that has no split
     lines, neighbours, lacking = [], [], len(side)

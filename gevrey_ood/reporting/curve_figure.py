@@ -60,7 +60,8 @@ def _chosen(rows: pd.DataFrame, spec: FigureSpec) -> pd.DataFrame:
     rows = select(rows, spec.where)
     if not {"shift_type", "shift_id"} & spec.where.keys():
         rows = rows[rows["shift_type"] != "train"]
-    if "modes" in spec.model_fields_set or set(rows["mode"]) >= set(spec.modes):
+    has_both = spec.table in TABLES and set(rows["mode"]) >= set(spec.modes)
+    if "modes" in spec.model_fields_set or has_both:
         rows = select(
             rows, {"mode": spec.modes if "modes" in spec.model_fields_set else spec.modes[-1]}
         )

@@ -8,6 +8,9 @@ import pandas as pd
 from gevrey_ood.evaluation.columns import ADDED
 from gevrey_ood.reporting.summary import over_seeds, under_shift
 
+ONE_CALL = ["run", "seed", "shift_id"]
+"""The rows that one call of `measure` returned agree in these."""
+
 
 def own_columns(rows: pd.DataFrame) -> list[str]:
     """Those that `measure` returned. A sweep's keys are of type object."""
@@ -15,17 +18,24 @@ def own_columns(rows: pd.DataFrame) -> list[str]:
 
 
 def keys_of(rows: pd.DataFrame) -> list[str]:
-    """What names a row: `step`, text, and as many columns of whole numbers as it takes."""
-    whole = [name for name in own_columns(rows) if rows[name].dtype in ("Int64", "boolean")]
-    keys = [name for name in own_columns(rows) if name == "step" or rows[name].dtype == "string"]
-    for name in whole:
-        if name not in keys and rows.duplicated(["run", "shift_id", *keys]).any():
-            keys.append(name)
-    return keys
+    """What names a row: `step`, text that every run and shift share, and what else it takes.
+
+    A result, such as a count or a verdict, differs between them, and so is the last choice.
+    """
+    own, groups = own_columns(rows), rows.groupby(ONE_CALL, dropna=False)
+    keys = [n for n in own if n == "step" or rows[n].dtype in ("string", "Int64", "boolean")]
+    kinds = {name: len({frozenset(cells) for _, cells in groups[name]}) for name in keys}
+    for name in sorted(keys, key=lambda n: (kinds[n], rows[n].dtype != "string"))[::-1]:
+        stays = name == "step" or (kinds[name] == 1 and rows[name].dtype == "string")
+        others = [key for key in keys if key != name]
+        if not stays and not rows.duplicated([*ONE_CALL, *others]).any():
+            keys = others
+    return sorted(keys, key=lambda name: name != "step" and rows[name].dtype != "string")
 
 
 def values_of(rows: pd.DataFrame) -> list[str]:
-    return [n for n in own_columns(rows) if n not in keys_of(rows) and not n.endswith("_se")]
+    numbers = own_columns(rows.drop(columns=keys_of(rows)).select_dtypes(exclude="string"))
+    return [name for name in numbers if not name.endswith("_se")]
 
 
 def labels(rows: pd.DataFrame, keys: list[str]) -> list[str]:

@@ -124,6 +124,8 @@ def _imports(source: bytes, package: str) -> tuple[str, ...]:
             elif isinstance(node, ast.ImportFrom) and (package or not node.level):
                 module = resolve_name("." * node.level + (node.module or ""), package)
                 names += [f"{module}.{alias.name}" for alias in node.names]
+            elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+                names += [str(a.value) for a in node.args[:1] if isinstance(a, ast.Constant)]
     except (SyntaxError, ImportError):  # Python will say so, if it ever runs this file
         pass
     return tuple(names)

@@ -154,7 +154,8 @@ def _missing_note(spec: FigureSpec, states: list[State]) -> str:
             {"task": job.plan.task.name, "shift_type": ["none", *(s.name for s in job.shifts)]}
         )
         where = {column: value for column, value in spec.where.items() if column in kinds}
-        lacks = not evaluation or (state != "done" and spec.table not in TABLES)
+        lacking = evaluation.lacking().values() if evaluation and state != "done" else ()
+        lacks = not evaluation or any(spec.table == own.name for own, _ in lacking)
         if lacks and len(select(kinds, where)):
             names.append(f"{job.label or job.plan.id} ({state.partition(' (')[0]})")
     if (more := len(names) - NAMED_IN_A_FIGURE) > 0:
