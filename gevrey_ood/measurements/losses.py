@@ -54,7 +54,7 @@ class Losses(OnPrompts):
     by_demo: bool
 
     def remark(self, task: Task, shift: Shift) -> str | None:
-        return task.caution() if isinstance(task, FileTask) else None
+        return task.caution if isinstance(task, FileTask) else None
 
     def measure(self, predictor: Predictor, task: Task, shift: Shift, rng: Generator) -> Any:
         predictors = self.predictors(predictor, task, shift)

@@ -126,9 +126,8 @@ class Block(nn.Module):
     def forward(self, x: Tensor, cache: Cache | None = None, first: int = 0) -> Tensor:
         """It reads every token, and answers for those from `first` on."""
         inputs = self.conv(self.ln_1(x), cache) if self.conv else self.ln_1(x)
-        x = self.drop(self.attn(inputs, cache=cache, first=first)[0]) + (
-            x[:, first:] if first else x
-        )
+        kept = x[:, first:] if first else x
+        x = self.drop(self.attn(inputs, cache=cache, first=first)[0]) + kept
         return x + self.drop(self.mlp(self.ln_2(x)))
 
 

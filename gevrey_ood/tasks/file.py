@@ -135,6 +135,7 @@ class FileTask(Source, Task):
                     "rows; use its own split, as in `model.task`"
                 )
 
+    @cached_property
     def caution(self) -> str | None:
         """If prompts repeat, the held-out rows are no random sample of the file's."""
         if np.bincount(self._groups)[self._groups].mean() <= MOST_COPIES:

@@ -37,7 +37,7 @@ def draw(plan: Plan, figures: Iterable[Figure], ahead: Path | None = None) -> No
         from gevrey_ood.reporting import style
 
         stamp, stem = _stamp(plan, figure), run.path / figure.name
-        ready = _stem_in(ahead, plan, figure) if ahead else None
+        ready = _stem_in(ahead, figure, stamp) if ahead else None
         try:
             drawing = None if ready and _arrives(ready) else _drawing(plan, figure)
         except UserError as error:  # a user's figure may ask for what these shifts do not give
@@ -73,13 +73,13 @@ def warm_up(plan: Plan, ahead: Path) -> None:
 def draw_ahead(plan: Plan, figure: Figure, ahead: Path) -> None:
     from gevrey_ood.reporting import style
 
-    (stem := _stem_in(ahead, plan, figure)).parent.mkdir()
+    (stem := _stem_in(ahead, figure, _stamp(plan, figure))).parent.mkdir()
     style.save(_drawing(plan, figure), stem)
 
 
-def _stem_in(ahead: Path, plan: Plan, figure: Figure) -> Path:
+def _stem_in(ahead: Path, figure: Figure, stamp: str) -> Path:
     """Its folder exists once the figure is begun."""
-    return ahead / f"{figure.name}-{_stamp(plan, figure)}" / figure.name
+    return ahead / f"{figure.name}-{stamp}" / figure.name
 
 
 def _drawing(plan: Plan, figure: Figure) -> Any:

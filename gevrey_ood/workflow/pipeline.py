@@ -41,8 +41,9 @@ class Finished(NamedTuple):
         results = evaluation.rows("results")
         parts = [*advice(results), results_table(results, plan.shift.id)]
         parts += [*evaluation.remarks(), adapted_table(results)]
+        filled = {entry.table for entry in evaluation.asked}
         for measurement in evaluation.measurements:
-            if measurement.name in {entry.table for entry in evaluation.asked}:
+            if measurement.name in filled:
                 rows = evaluation.rows(measurement.name)
                 parts.append(measurement.summary(rows) if len(rows) else "")
         return "\n".join(["", *filter(None, parts), f"Run: {plan.run.path}"])
