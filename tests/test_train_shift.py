@@ -12,7 +12,7 @@ from gevrey_ood.jobs.job import Job
 from gevrey_ood.jobs.setup import new_member
 from gevrey_ood.jobs.stacks import shape_of
 from gevrey_ood.tasks.batches import Batches, training_scales
-from gevrey_ood.tasks.mixture import continuing, users_code
+from gevrey_ood.tasks.mixture import continuing, mixture_of, users_code
 from gevrey_ood.tasks.trained_on import is_disjoint, is_trained_on, why_no_distance
 from gevrey_ood.training.feed import Draws
 from tests.helpers import SMALL, TINY, all_runs, only_run, table, write
@@ -72,6 +72,15 @@ def test_a_curriculum_goes_through_its_grid_and_ends_on_the_plain_task(more, eac
     plan = plan_with(f"{CURRICULUM} train_shift.until=0.6 {more}")
     expected = np.repeat([1, 1, 1, 3, 3, 3, 5, 5, 5, 5], each)
     assert (open_dims(batches_of(plan, 10 * each)) == expected[:, None]).all()
+
+
+@pytest.mark.parametrize("until", [0.05, 0.1, 0.25, 0.6, 1])
+def test_a_size_counts_as_trained_on_only_if_a_curriculum_reaches_it(until):
+    plan = plan_with(f"{CURRICULUM} train_shift.until={until}")
+    drawn = [(open_dims(batches_of(plan)) == dims).mean() for dims in (1, 3, 5)]
+    assert list(mixture_of(plan.task).shares) == pytest.approx(drawn)
+    wider = go.make_shift("dims", share=0.6)
+    assert is_trained_on(plan.task, plan.task, wider) == (drawn[1] > 0)
 
 
 def test_yaml_lists_several_shifts_with_their_weights():

@@ -31,6 +31,13 @@ class TrainShift(NamedTuple):
         stage = (progress / self.until * count).round(9).astype(int)
         return self.weight * (stage[:, None] == np.arange(count))
 
+    def total_shares(self, batches: int) -> Array:
+        """Return each size's share of a whole training. A short curriculum may skip some sizes."""
+        if self.until is None:
+            return self.shares(np.zeros(1))[0]
+        starts = np.linspace(0, self.until * batches, len(self.sizes) + 1)
+        return self.weight * np.diff(np.ceil(starts.round(9))) / batches
+
 
 @dataclass(frozen=True)
 class Mixture:
@@ -49,7 +56,7 @@ class Mixture:
     @property
     def shares(self) -> Array:
         """The share of the whole training that each of the `sources` has."""
-        each = [s.weight * (s.until or 1) / len(s.sizes) for s in self.shifts for _ in s.sizes]
+        each = [share for own in self.shifts for share in own.total_shares(self.batches)]
         return np.array([*each, max(0, round(1 - sum(each), 12))])
 
     def identity(self) -> list[Any] | None:
