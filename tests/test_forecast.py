@@ -26,6 +26,11 @@ def last_seen(seen):
     return seen[:, -1]
 
 
+def test_repeating_prompts_does_not_shrink_the_forecasts_error():
+    once, often = (go.forecast(last_seen, COT, chains().repeat(n, axis=0)) for n in (1, 9))
+    assert often.mse == pytest.approx(once.mse) and often.se == pytest.approx(once.se, rel=0.01)
+
+
 def test_a_demonstration_becomes_the_query_and_is_not_among_the_others():
     task, prompt = ChainOfThought(n_demos=3, n_steps=1), np.array([[10, 11, 20, 21, 30, 31, 40.0]])
     assert held_out(task, prompt, 1).tolist() == [[10, 11, 10, 11, 30, 31, 20, 21]]

@@ -121,6 +121,17 @@ def test_probes_find_the_layer_that_holds_the_answer(averager):
     assert rows["model_loss"].max() < 1e-12
 
 
+def test_the_errors_of_probes_count_groups_and_not_rows(averager):
+    rows = RNG(0).normal(size=(400, 5)).repeat(9, axis=0)
+    np.save("visits.npy", rows + 0.01 * RNG(1).normal(size=rows.shape))
+    found = go.evaluate(
+        averager, Mean(), go.make_shift("file", path="visits.npy"), table=Probes(n=2048)
+    ).query("shift_type == 'file'")
+    # A squared normal error spreads √2 times its mean, and 200 subjects are scored.
+    for loss in ("readout_loss", "model_loss"):
+        assert list(found[f"{loss}_se"] / found[loss]) == pytest.approx([0.1, 0.1], rel=0.25)
+
+
 def test_attention_is_even_and_its_places_have_names(averager):
     rows = go.evaluate(averager, Mean(), table=Attention(tokens=3))
     np.testing.assert_allclose(rows["weight"], 1 / rows["query"].astype(float), rtol=1e-6)

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gevrey_ood.errors import UserError
-from gevrey_ood.evaluation.scoring import score
+from gevrey_ood.evaluation.scoring import GroupedChunks, score
 from gevrey_ood.predictors import Predictor
 from gevrey_ood.tasks import Array, NoShift, Shift, Task
 from gevrey_ood.tasks.examples import Examples
 from gevrey_ood.tasks.pieces import in_chunks
 from gevrey_ood.tasks.references import Constant
 from gevrey_ood.theory.arrays import Indices
+from gevrey_ood.theory.dependence import find_groups
 
 
 class Forecast(NamedTuple):
@@ -92,7 +93,8 @@ def forecast(
         raise UserError(f"level={level}: there is no interval, as {reason}")
     rank = None if level is None else _rank(level, len(_examples(task)))
     chunks = in_chunks(task, prompts)
-    sample = [(1.0, (held_out(task, chunk) for chunk in chunks))]
+    groups = find_groups(prompts, task.shape[0])
+    sample = [(1.0, GroupedChunks((held_out(task, chunk) for chunk in chunks), groups))]
     rows = score(task, {"model": predictor}, sample)[-task.shape[1] :]
 
     def columns(*names: str) -> list[Array]:

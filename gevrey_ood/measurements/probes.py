@@ -8,12 +8,12 @@ import pandas as pd
 from numpy.random import Generator
 
 from gevrey_ood.evaluation.measurement import Measurement
-from gevrey_ood.evaluation.scoring import score
+from gevrey_ood.evaluation.scoring import GroupedChunks, score
 from gevrey_ood.predictors import Predictor
 from gevrey_ood.presets import default
 from gevrey_ood.tasks import Array, NoShift, Shift, Task
 from gevrey_ood.tasks.pieces import in_chunks
-from gevrey_ood.theory.arrays import mean_of
+from gevrey_ood.theory.arrays import Indices
 from gevrey_ood.theory.dependence import is_unseen
 from gevrey_ood.theory.groups import Grouped
 
@@ -30,6 +30,7 @@ MOST_TARGETS = 2**17
 class Drawn(NamedTuple):
     latents: Any
     chains: Array
+    groups: Indices
 
 
 class Probes(Measurement):
@@ -41,7 +42,7 @@ class Probes(Measurement):
     """
 
     name = "probes"
-    version = 2
+    version = 3
     figures = (
         {
             "name": "probes_readout",
@@ -88,7 +89,8 @@ class Probes(Measurement):
             if trained is not task:
                 model = predictor.resized(trained, task.places_like(trained))
             at_home = last_token(model, home.chains)
-        sample = [(1.0, in_chunks(task, fresh.chains))]
+        scored = Grouped(fresh.chains, fresh.groups)
+        sample = [(1.0, GroupedChunks(in_chunks(task, fresh.chains), fresh.groups))]
         forced = score(task, {"": predictor}, sample)[task.shape[1] - 1]
         own = {f"model_loss{se}": forced.get(task.space().metric + se) for se in ("", "_se")}
         rows = []
@@ -99,7 +101,7 @@ class Probes(Measurement):
                 steps, truth = order(fit.chains[:, -1]), fresh.chains[:, -1]
                 losses = _read_out(task, at_fit[name], steps, at_fresh[name], truth)
                 row[f"readout_loss{end}"] = losses.mean()
-                row["readout_loss_se"] = row["readout_loss_se"] if end else mean_of(losses).se
+                row["readout_loss_se"] = row["readout_loss_se"] if end else scored.mean(losses).se
                 if at_home:
                     row[f"latent_r2{end}"] = _r2(
                         at_home[name], order(home.latents), at_fresh[name], fresh.latents
@@ -112,7 +114,8 @@ class Probes(Measurement):
 
         def draw(of: Task, under: Shift) -> Drawn:
             chains, latents = under.chains_and_latents(of, rng, self.n)
-            return Drawn(None if latents is None else _as_numbers(of, latents), chains)
+            latents = None if latents is None else _as_numbers(of, latents)
+            return Drawn(latents, chains, np.arange(len(chains)))
 
         if (rows := shift.rows(task)) is None:
             home = draw(shift.trained_task(task), NoShift())
@@ -120,12 +123,13 @@ class Probes(Measurement):
         else:
             distinct = np.unique(rows, axis=0, return_index=True)[1]
             some = Grouped.of(rows, shift.groups(task))[distinct].some(rng, 2 * self.n)
-            home, fit, fresh = (Drawn(None, part.rows) for part in (some[:0], *some.halves(rng)))
+            parts = some[:0], *some.halves(rng)
+            home, fit, fresh = (Drawn(None, part.rows, part.groups) for part in parts)
         kept = is_unseen(fresh.chains, fit.chains, task.shape[0])
         if home.latents is not None:
             kept &= is_unseen(fresh.chains, home.chains, task.shape[0])
         latents = None if fresh.latents is None else fresh.latents[kept]
-        return [home, fit, Drawn(latents, fresh.chains[kept])]
+        return [home, fit, Drawn(latents, fresh.chains[kept], fresh.groups[kept])]
 
 
 def _as_numbers(task: Task, latents: Array) -> Array | None:
