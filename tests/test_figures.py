@@ -98,6 +98,15 @@ def test_the_default_figure_names_the_model_the_bounds_and_the_best_baseline(run
     assert list(drawn.query("x != 1")["y"]) == list(least.min())
 
 
+def test_the_loss_passes_through_the_unshifted_point_and_no_bound_crosses_it():
+    task, shift = go.make_task("cot", n_demos=2), go.make_shift("scale", grid=[0.5, 0.9, 1.1])
+    rows = go.evaluate(lambda seen: seen[:, 0], task, shift, n=8, distance_pairs=16, hull=False)
+    lines = {line.get_label(): dict(line.get_xydata()) for line in go.plot(rows).axes[1].lines}
+    assert lines["model, autoregressive"][1] > 0
+    for name in ("paper's", "residual", "repaired"):
+        assert [x for x, y in lines[f"{name} bound"].items() if np.isnan(y)] == [1]
+
+
 @pytest.mark.parametrize("name", sorted(NEUTRAL.keys() - {"worst"}))
 def test_a_shift_near_its_neutral_value_draws_the_tasks_own_chains(name):
     tasks = {"scale": "cot", "range": "mean_square", "concentration": "markov"}

@@ -14,7 +14,7 @@ from gevrey_ood.runs.files import write_json
 from gevrey_ood.settings import digest
 
 log = logging.getLogger(__name__)
-VERSION = 3
+VERSION = 4
 """Raise this when the same rows start to give other figures."""
 
 

@@ -64,6 +64,8 @@ def draw_line(
     On a log axis, values up to `zero` are marked on its lower edge.
     `look` is for `Axes.plot`. Use the short names (`ls`, `ms`): it refuses a key given twice.
     """
+    # A bound has no value at the unshifted point, and joining its two sides would suggest one.
+    gaps = rows[rows[column].isna() & rows.get("is_unshifted", False)]
     if (rows := rows.dropna(subset=column)).empty:
         return
     record(panel, rows, column, label)
@@ -84,7 +86,10 @@ def draw_line(
         look = {"marker": "_", "ms": 4 if "marker" in look else 12} | look | {"ls": "none"}
     elif look.get("ls") != "none":
         look = {"markevery": -(-len(rows) // MOST_MARKERS) or 1} | look
-    panel.plot(rows["x"], rows[column], **look)
+    path = rows
+    if len(gaps):  # one side may have a single point, which needs a marker
+        path, look = pd.concat([rows, gaps]).sort_values("x"), {"marker": "."} | look
+    panel.plot(path["x"], path[column].astype(float), **look)
     if column == "y" and len(seen := rows[is_trained_shift(rows)]):
         panel.plot(seen["x"], seen["y"], label="trained on", **TRAINED_ON)
     if column == "y" and "low" in rows and rows["low"].notna().any():

@@ -155,7 +155,7 @@ def _draw_paper_curve(panel: Axes, rows: pd.DataFrame, spec: FigureSpec) -> None
         rows = rows.assign(x=rows["w1_paper"])
     curve = rows.dropna(subset="bound_paper").groupby("x")["bound_paper"]
     if (curve.max() <= 1.000001 * curve.min()).all():
-        once = rows.dropna(subset="bound_paper").drop_duplicates("x")
+        once = rows.sort_values(["x", "bound_paper"]).drop_duplicates("x")
         draw_line(panel, once, "bound_paper", f"paper's bound{whose}", color="black")
         return
     for series, own in rows.groupby("series"):

@@ -141,7 +141,7 @@ def draw(
         else:
             kind = model_figure if spec.of_models else beside_w1 if spec.beside_w1 else curve_figure
             figure = kind(points, titled, look, warning)
-        caption = f"{spec.title or spec.name}. {note} {warning}".strip()
+        caption = f"{(spec.title or spec.name).removesuffix('.')}. {note} {warning}".strip()
         drawn[style.save(figure, sweep.folder / spec.name)] = caption
     return drawn
 
