@@ -2,15 +2,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from sklearn.ensemble import GradientBoostingRegressor
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 import gevrey_ood as go
 from examples.sines import Sines
 from gevrey_ood.errors import UserError
+from gevrey_ood.reporting.loss import simple_references
 from gevrey_ood.settings import digest
 from gevrey_ood.sweeps.report.card import score_cell
 from gevrey_ood.tasks import LatentSpace
+from gevrey_ood.tasks.functions.boosting import boosting
 from tests.helpers import ROOT, table
 
 RNG = np.random.default_rng
@@ -101,6 +105,36 @@ def test_whole_latents_a_reference_called_model_and_another_layout_are_refused()
     ):
         with pytest.raises(UserError, match="lays out its examples otherwise"):
             go.evaluate(predictor, go.make_task("sparse"))
+
+
+@pytest.mark.parametrize(
+    ("name", "estimator", "settings"),
+    [
+        ("kernel_ridge", KernelRidge(0.03, kernel="rbf", gamma=0.25 / 5), {}),
+        ("boosting", GradientBoostingRegressor(n_estimators=40), {"dim": 1}),
+        ("boosting", GradientBoostingRegressor(n_estimators=40), {"dim": 1, "n_demos": 1}),
+    ],
+)
+def test_a_batched_baseline_answers_as_scikit_learn_does(name, estimator, settings):
+    task = go.make_task("relu_net", **settings)
+    prompts = task.sample(RNG(0), 12)[:, :-1]
+    expected = go.estimator_predictor(estimator, task)(prompts)
+    np.testing.assert_allclose(task.references()[name](prompts), expected, atol=1e-9)
+
+
+def test_boosting_finds_the_features_that_matter_and_never_splits_equal_values():
+    x = RNG(0).integers(2, size=(20, 200, 5)).astype(float)
+    y = 4 * x[..., 3] + 2 * x[..., 1] + x[..., 4]
+    found, mean = boosting(x[:, 1:], y[:, 1:], x[:, 0]), y[:, 1:].mean(axis=1)
+    np.testing.assert_allclose(found, y[:, 0] + 0.9**40 * (mean - y[:, 0]))
+
+
+@pytest.mark.parametrize("name", ["tree", "sparse"])
+def test_every_simple_baseline_answers_all_the_models_prompts(name):
+    task, options = go.make_task(name, n_demos=3), {"references": True, "n": 300}
+    rows = go.evaluate(lambda seen: seen[:, 0], task, **QUICK | options)
+    simple = simple_references(rows)
+    assert {"boosting", "kernel_ridge"} <= set(simple["predictor"]) and set(simple["n"]) == {300}
 
 
 def test_an_estimator_learns_in_context_and_a_slow_one_gets_fewer_prompts():

@@ -33,6 +33,7 @@ class Agreement(Measurement):
     """
 
     name = "agreement"
+    version = 2
     figures = (
         {
             "name": name,

@@ -58,4 +58,5 @@ def _as_forecast(row: Row) -> Row:
 
 class ReferenceForecast(Forecast):
     name = "reference_forecast"
+    version = 3
     needs_model = False

@@ -88,4 +88,5 @@ class Losses(OnPrompts):
 
 class References(Losses):
     name = "references"
+    version = 3
     needs_model = False

@@ -10,7 +10,10 @@ from pydantic import model_validator
 from gevrey_ood.presets import default
 from gevrey_ood.tasks.base import Array, NextStep
 from gevrey_ood.tasks.fitted import InContext
-from gevrey_ood.tasks.functions.task import SOME_PROMPTS, FunctionTask
+from gevrey_ood.tasks.functions.task import FunctionTask
+
+SOME_PROMPTS = 256
+"""How many prompts an estimator is scored on, if scikit-learn fits it to one at a time."""
 
 
 class _ScaleFree(FunctionTask):

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from gevrey_ood.predictors.base import FunctionPredictor
 from gevrey_ood.tasks.base import Array, NextStep, Shift
 from gevrey_ood.tasks.examples import Examples
-from gevrey_ood.tasks.fitted import InContext
+from gevrey_ood.tasks.functions.boosting import boosting
 from gevrey_ood.tasks.functions.chains import FunctionChains
 from gevrey_ood.tasks.functions.shifts import InputScale
 
@@ -16,8 +17,8 @@ Estimator = Callable[[Array, Array, Array], Array]
 """Demonstrations x (n, k, dim) and y (n, k), and queries (n, dim), to the queries' y, (n,)."""
 
 NEIGHBOURS = 3
-SOME_PROMPTS = 256
-"""How many prompts an estimator is scored on, if it is fitted to one at a time."""
+NUMBERS_AT_ONCE = 2**16
+"""Estimators get prompts in pieces of about this size, which stay in the processor's cache."""
 EVERY_COUNT = 64
 """Up to so many demonstrations, `by_demo` has each count. Each can cost a pass of its own."""
 
@@ -48,6 +49,15 @@ def nearest_neighbours(x: Array, y: Array, query: Array) -> Array:
     return np.take_along_axis(y, order[:, :NEIGHBOURS], axis=1).mean(axis=1)
 
 
+def kernel_ridge(x: Array, y: Array, query: Array) -> Array:
+    """Return ridge regression with the kernel exp(−|a − b|²/(4·dim)) and the penalty 0.03."""
+    x = x - query[:, None]
+    squares, width = np.einsum("nkd,nkd->nk", x, x), 4 * x.shape[2]
+    apart = (squares[:, :, None] + squares[:, None] - 2 * x @ x.mT).clip(min=0)
+    weights = np.linalg.solve(np.exp(-apart / width) + 0.03 * np.eye(x.shape[1]), y[..., None])
+    return np.einsum("nk,nk->n", np.exp(-squares / width), weights[..., 0])
+
+
 class FunctionTask(FunctionChains):
     """A subclass needs a `name`, `draw_functions` and `apply`. Its base has the settings."""
 
@@ -58,7 +68,11 @@ class FunctionTask(FunctionChains):
 
     def _predict(self, estimator: Estimator, seen: Array) -> Array:
         x, y, query = self.split_prompts(seen)
-        return estimator(x, y, query) if y.size else np.zeros(len(seen))
+        if not y.size:
+            return np.zeros(len(seen))
+        count = min(len(x), 1 + x.size // NUMBERS_AT_ONCE)
+        pieces = (np.array_split(array, count) for array in (x, y, query))
+        return np.concatenate(list(map(estimator, *pieces)))
 
     def references(self) -> dict[str, NextStep]:
         own = {"least_squares": least_squares, "nearest_neighbours": nearest_neighbours}
@@ -68,15 +82,10 @@ class FunctionTask(FunctionChains):
         return {name: partial(self._predict, each) for name, each in estimators.items()}
 
     def learners(self) -> dict[str, NextStep]:
-        """Return the references that scikit-learn fits to each prompt."""
-        from sklearn import ensemble, kernel_ridge
-
-        boosting = ensemble.GradientBoostingRegressor(n_estimators=40, random_state=0)
-        kernel = kernel_ridge.KernelRidge(0.03, kernel="rbf", gamma=0.25 / self.dim)
-        return {
-            "kernel_ridge": InContext(kernel, self, SOME_PROMPTS),
-            "boosting": InContext(boosting, self, SOME_PROMPTS // 2, any_length=False),
-        }
+        """Return the references that learn any function from a prompt's demonstrations."""
+        found = self.of_estimators({"kernel_ridge": kernel_ridge, "boosting": boosting})
+        # Fitting it again at each count of demonstrations would take too long.
+        return found | {"boosting": FunctionPredictor(found["boosting"], self.shape)}
 
     def references_read_any_length(self) -> bool:
         return True
