@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -27,6 +28,13 @@ def as_in_a_sweeps_worker():
     """Each of the two workers has one core."""
     with threadpool_limits(1, "blas"):
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def with_quick_garbage_collection():
+    """Searching the objects of torch and the other imports took a sixth of the tests' time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
