@@ -151,6 +151,22 @@ def test_a_moved_output_folder_repeats_under_the_same_names(tmp_path, monkeypatc
     assert only_run("again").name == run.name and [each.name for each in all_runs()] == names
 
 
+def test_a_runs_own_config_trains_it_again_whatever_became_of_the_yaml(cli, in_a_new_process):
+    write_mine()
+    cli("train", "--config-dir", "mine", *SENT, "objective=curvature", "seed=3")
+    run = only_run()
+    write("mine/task/common.yaml", "gain: 0.75\n")
+    cli("train", "--config-dir", "mine", *SENT, "objective=curvature", "seed=3", "task.gain=0.25")
+    shutil.rmtree("mine")
+    in_a_new_process()
+    stored = ["--config-dir", run / "code", "--config-path", run, "--config-name", "config"]
+    cli("train", *stored, "out=again")
+    again = only_run("again")
+    assert again.name == run.name and list(table(again)["mse"]) == list(table(run)["mse"])
+    cli("evaluate", "--config-dir", again / "code", f"run={again}", "k=1")
+    assert "range(k=1.0)" in set(table(again)["shift_id"])
+
+
 def test_cautions_of_one_kind_are_grouped():
     notes = ["a (x=b): bad at step 1, 2.", "a (x=b): overflows", "c: bad at step 2.", "other"]
     assert grouped(notes, ["a (x=b)", "c"]) == [notes[::2], [notes[1]], ["other"]]

@@ -97,7 +97,8 @@ def _shift_that_reads(composer: Composer, run: Run, config: Config) -> str | Non
             unread = [key for key in unread if key not in read]
     if not unread:
         return None
-    default = replace(composer, primary="train").compose([f"task={run.meta['choices']['task']}"])
+    task = run.meta["choices"].get("task") or run.meta["identity"]["task"]["name"]
+    default = replace(composer, primary="train").compose([f"task={task}"])
     read = shared_keys(class_of(Shift, default.values), default.values["shift"])
     return default.choices["shift"] if set(unread) & set(read) else None
 
