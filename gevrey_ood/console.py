@@ -63,19 +63,20 @@ def align(rows: Sequence[Sequence[str]], left: int = 1) -> str:
     )
 
 
-def narrow_table(rows: Sequence[Sequence[str]]) -> str:
+def narrow_table(rows: Sequence[Sequence[str]], keys: int = 1) -> str:
     """Return a table of at most `WIDTH` characters, whose first column names the rows.
 
-    A long name gets a line of its own, and the columns that do not fit follow as another table.
+    A long name gets a line of its own, and the columns that do not fit follow as another table,
+    which repeats the first `keys` columns.
     """
     rows = [[cell.replace("\n", " ") for cell in row] for row in rows]
     names = [row[0] if len(row[0]) <= LONGEST_NAME else "" for row in rows]
     ends = accumulate(max(map(len, column)) + 2 for column in list(zip(*rows, strict=True))[1:])
-    cut = 1 + max(1, sum(end <= WIDTH - max(map(len, names)) for end in ends))
+    cut = 1 + max(keys, sum(end <= WIDTH - max(map(len, names)) for end in ends))
     table = align([[name, *row[1:cut]] for name, row in zip(names, rows, strict=True)])
     lines = []
     for name, row, line in zip(names, rows, table.split("\n"), strict=True):
         lines += [line] if name else [*textwrap.wrap(row[0], WIDTH), line]
     if cut < len(rows[0]):
-        lines += ["", narrow_table([[row[0], *row[cut:]] for row in rows])]
+        lines += ["", narrow_table([[*row[:keys], *row[cut:]] for row in rows], keys)]
     return "\n".join(lines)

@@ -51,8 +51,10 @@ def _loss(run: Run) -> str:
     except Damaged:
         return "damaged"
     where = {"shift_id": "none", "predictor": "model"} | FINAL_ANSWER
-    losses = select(rows, where).sort_values("n")["loss"].dropna()
-    return f"{losses.iloc[-1]:.3g}" if len(losses) else ""
+    if (rows := select(rows, where).sort_values("n").dropna(subset="loss")).empty:
+        return ""
+    loss, metric = rows.iloc[-1][["loss", "loss_name"]]
+    return f"{loss:.3g}" + {"cross_entropy": " nats", "accuracy": " wrong"}.get(metric, "")
 
 
 def settings_of(run: Run) -> dict[str, Any]:
@@ -61,6 +63,7 @@ def settings_of(run: Run) -> dict[str, Any]:
     for key in SHARED_KEYS:
         if f"task.{key}" in values:
             values[key] = values.pop(f"task.{key}")
+    values |= {key: None for key in values if key.endswith(".version") and values[key] == 1}
     for key in SEEDS[1:]:  # each follows the first, unless it is given
         if values.get(key) == values[SEEDS[0]]:
             values[key] = None

@@ -22,10 +22,14 @@ def answer(results: pd.DataFrame, requested: str) -> str:
     lines = {"model": _loss(row)}
     if is_shifted:
         unshifted = select(model, {"shift_id": "none"} | FINAL_ANSWER)
-        lines |= {"model with no shift": _loss(unshifted.iloc[0])} if len(unshifted) else {}
+        for _, plain in unshifted.iterrows():  # its chains may be shorter
+            step = "" if plain["step"] == row["step"] else f", at step {plain['step']}"
+            lines["model with no shift"] = _loss(plain) + step
     lines |= {
         r["predictor"]: _loss(r) for _, r in select(of_the_model(own), FINAL_ANSWER).iterrows()
     }
+    if "local_linear" in lines:
+        lines["local_linear"] += " (residual's fit, with no model)"
     lines["best baseline"] = _baseline(select(best_baseline(own), FINAL_ANSWER), row)
     if steps["accuracy"].notna().any():
         lines["accuracy"] = f"{percent(over_all_steps(steps, 'accuracy'))}, over all steps"

@@ -27,7 +27,8 @@ def _first_rows(name: str, rows: pd.DataFrame) -> str:
         [f"{c:.4g}" if isinstance(c, float) else str(c) for c in row] for row in shown.to_numpy()
     ]
     more = f"\n… and {len(rows) - MOST_ROWS:,} more rows" if len(rows) > MOST_ROWS else ""
-    return f"\n{name}.csv:\n" + narrow_table([["shift", *shown.columns[1:]], *cells]) + more
+    keys = 1 + rows["shift_id"].duplicated().any()  # the next column then tells the rows apart
+    return f"\n{name}.csv:\n" + narrow_table([["shift", *shown.columns[1:]], *cells], keys) + more
 
 
 @summary_of.register
