@@ -13,6 +13,8 @@ from matplotlib.text import Text
 import gevrey_ood as go
 from gevrey_ood.reporting import style
 from gevrey_ood.reporting.card_figure import card_figure
+from gevrey_ood.reporting.cause_figures import beside_w1
+from gevrey_ood.reporting.correlation import correlation_gap
 from gevrey_ood.reporting.labels import shift_key
 from gevrey_ood.reporting.latex import to_latex
 from gevrey_ood.reporting.loss_tables import TextTable
@@ -98,13 +100,27 @@ def test_the_default_figure_names_the_model_the_bounds_and_the_best_baseline(run
     assert list(drawn.query("x != 1")["y"]) == list(least.min())
 
 
-def test_the_loss_passes_through_the_unshifted_point_and_no_bound_crosses_it():
-    task, shift = go.make_task("cot", n_demos=2), go.make_shift("scale", grid=[0.5, 0.9, 1.1])
-    rows = go.evaluate(lambda seen: seen[:, 0], task, shift, n=8, distance_pairs=16, hull=False)
-    lines = {line.get_label(): dict(line.get_xydata()) for line in go.plot(rows).axes[1].lines}
-    assert lines["model, autoregressive"][1] > 0
-    for name in ("paper's", "residual", "repaired"):
-        assert [x for x, y in lines[f"{name} bound"].items() if np.isnan(y)] == [1]
+@pytest.mark.filterwarnings("ignore:beta=1 maps")
+@pytest.mark.parametrize("grid", [[0.9, 1.1], [0.9, 1, 1.1]])
+def test_the_loss_passes_through_the_unshifted_point_and_no_bound_joins_across_it(grid):
+    task, shifts = go.make_task("cot", n_demos=2), [go.make_shift("scale", beta=b) for b in grid]
+    rows = go.evaluate(lambda seen: seen[:, 0], task, shifts, n=8, distance_pairs=16, hull=False)
+    panel = go.plot(rows).axes[1]
+    at_1 = {line.get_label(): dict(line.get_xydata()).get(1) for line in panel.lines}
+    assert np.isnan(at_1["paper's bound"]) and [t.get_text() for t in panel.texts] == ["no shift"]
+    # Where it is measured at no distance, a bound is the unshifted loss.
+    loss = at_1["model, autoregressive"]
+    for name in ("residual bound", "repaired bound"):
+        assert at_1[name] == pytest.approx(loss if 1 in grid else np.nan, nan_ok=True)
+
+
+def test_distances_that_differ_by_round_off_tie_in_a_rank_correlation():
+    rows = pd.DataFrame({"loss": [1, 2, 3, 4], "w1_upper": [0.3, 0.1 + 0.2, 1, 2], "run": "a"})
+    rows = rows.assign(seed=0, shift_id=list("abcd"))
+    assert correlation_gap(rows, ["loss", "w1_upper"], 0, 1)[0][0] == pytest.approx(0.9**0.5)
+    rows = rows.assign(hull_distance=1.0, hull_floor=1, step=1, loss_name="mse", shift_side=None)
+    figure = beside_w1(rows.assign(shift_type="scale"), FigureSpec(name="a"), Look())
+    assert figure.axes[0].get_title() == "rank correlation 0.95"
 
 
 @pytest.mark.parametrize("name", sorted(NEUTRAL.keys() - {"worst"}))

@@ -1,6 +1,6 @@
 # In-context linear regression (Garg et al. 2022): loss against demonstrations under each shift.
 name: linear
-overrides: ["seed=0,1,2,3,4", task=linear, eval.figures=false]
+overrides: ["seed=0,1,2,3,4", task=linear, eval.figures=false, figure.width=6.75]
 parts:
   fresh: ["shift=input_scale,weight_scale,skew,subspace,orthant,label_noise"]
   pool: [shift=new_tasks, task.n_tasks=32]

@@ -7,6 +7,7 @@ from gevrey_ood.reporting import lines, style
 from gevrey_ood.reporting.labels import LABELS, shift_names
 from gevrey_ood.reporting.loss import loss_label
 from gevrey_ood.reporting.report_settings import FigureSpec, Look
+from gevrey_ood.theory.arrays import without_round_off
 
 MOST_TICKS = 7
 
@@ -14,19 +15,21 @@ MOST_TICKS = 7
 def beside_w1(rows: pd.DataFrame, spec: FigureSpec, look: Look, warning: str = "") -> style.Drawing:
     """Draw the rows of `hull_points` against each distance, with their rank correlation."""
     distances = [name for name in ("w1_upper", "hull_distance") if rows[name].notna().any()]
-    labels = style.Labels(spec.title, "", loss_label(rows), warning)
+    which = "last autoregressive\n" if rows["step"].max() > 1 else ""
+    labels = style.Labels(spec.title, "", which + loss_label(rows), warning)
     with style.panels(distances, labels, look) as (figure, axes):
         for name, panel in axes.items():
-            ranks = rows[[name, "loss"]].dropna().rank()
-            shown = len(ranks) > 2 and ranks.nunique().min() > 1
+            pairs = rows[[name, "loss"]].dropna().to_numpy(float)
+            ranks = pd.DataFrame(without_round_off(pairs)).rank()
+            shown = len(ranks) > 3 and ranks.nunique().min() > 1
             title = f"rank correlation {ranks.corr().iloc[0, 1]:.2f}" if shown else ""
             panel.set(title=title, xlabel=LABELS[name])
-            kinds = rows.groupby(rows["shift_side"].fillna(rows["shift_type"]), sort=False)
+            kinds = rows.groupby(rows["shift_side"].fillna(rows["shift_type"]))
             for (kind, own), (colour, marker) in zip(kinds, style.looks(), strict=False):
                 points = own.assign(x=own[name], y=own["loss"])
                 lines.draw_line(panel, points, "y", kind, ls="none", color=colour, marker=marker)
         axes["hull_distance"].axvline(
-            rows["hull_floor"].mean(), color=style.GREY, ls=":", label="floor"
+            rows["hull_floor"].mean(), color=style.GREY, ls=":", label="no shift"
         )
     return figure
 
@@ -50,6 +53,8 @@ def probes_figure(rows: pd.DataFrame, look: Look) -> style.Drawing:
                 )
                 if is_loss:
                     lines.draw_line(panel, own, "model_loss", "the model", color=colour, ls="--")
+            for name, dash in (("the model", "--"), ("shuffled targets", ":"))[not is_loss :]:
+                panel.plot([], [], color=style.GREY, ls=dash, label=name)  # for every colour
             lines.name_places(panel, layers)
     return figure
 

@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 
 from gevrey_ood.reporting.estimates import Estimate
 from gevrey_ood.tasks.keys import SEEDS
+from gevrey_ood.theory.arrays import without_round_off
 
 
 def correlation_gap(
@@ -55,7 +56,7 @@ def correlation_gap(
 
 def _rank_correlations(points: np.ndarray) -> np.ndarray:
     """Return Spearman's correlation of the first column with each other. A constant gives 0."""
-    ranks = rankdata(points, axis=0) - (len(points) + 1) / 2
+    ranks = rankdata(without_round_off(points), axis=0) - (len(points) + 1) / 2
     norms = np.linalg.norm(ranks, axis=0).clip(min=1e-9)
     return ranks[:, 0] @ ranks[:, 1:] / (norms[0] * norms[1:])
 

@@ -41,8 +41,9 @@ def findings(results: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
             f"The model has a lower loss than the best baseline in {wins} of {len(compared)} "
             "pairs of a model and a shift."
         ]
-    for bound in of_kind("bound"):
-        if len(bounded := under_shift(points).dropna(subset=bound.name)):
+    distinct = points[(points["step"] > 1) | (points["mode"] == "autoregressive")]
+    for bound in of_kind("bound"):  # at step 1 the two modes are one point
+        if len(bounded := under_shift(distinct).dropna(subset=bound.name)):
             below = (bounded["loss"] <= bounded[bound.name]).sum()
             lines += [
                 f"The loss is within the {bound.label} bound at {below} of {len(bounded)} points."

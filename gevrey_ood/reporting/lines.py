@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 
 from gevrey_ood.reporting import style
 from gevrey_ood.reporting.labels import families_of, is_trained_shift
-from gevrey_ood.reporting.report_settings import FigureSpec
+from gevrey_ood.reporting.report_settings import BESIDE_THE_MODEL, FigureSpec
 
 ROUND_OFF = 1e-12
 ROOM = 10
@@ -26,6 +26,8 @@ REFERENCE_LOOKS = list(
         strict=True,
     )
 )
+SIDE_DASHES = "--", "-", "-.", ":", (0, (6, 1, 1, 1, 1, 1)), (0, (1, 3))
+LONE_MARKERS = "XDPph"
 TRAINED_ON: dict[str, Any] = {"color": "black", "ls": "none", "marker": "s", "ms": 7, "mfc": "none"}
 TALLEST_BAND = 1e12
 """How many times its mean a band is drawn up to. That of two seeds can be infinite."""
@@ -42,12 +44,17 @@ def draw_lines(
     if sides.nunique() < 2:
         draw_line(panel, rows, column, label, **look)
         return
-    dashes = itertools.cycle(["--", "-", "-.", ":", (0, (6, 1, 1, 1, 1, 1)), (0, (1, 3))])
-    for (side, part), dash in zip(rows.groupby(sides), dashes, strict=False):
-        own: Any = {"ls": dash, "label": label} | ({"mfc": "white"} if dash == "--" else {})
-        draw_line(panel, part, column, f"{label}, {side}", **look | own)
-        if part[column].notna().any():  # the legend names each colour once, and each dash once
-            panel.plot([], [], color=style.GREY, ls=dash, label=side)
+    dashes, marks = itertools.cycle(SIDE_DASHES), itertools.cycle(LONE_MARKERS)
+    for side, part in rows.groupby(sides):
+        own: Any = {"ls": next(dashes)}
+        if (count := part[column].count()) == 1:  # one point shows no dashes
+            own = {"ls": "none", "marker": next(marks), "ms": 5}
+        hollow = {"mfc": "white"} if own["ls"] == "--" else {}
+        draw_line(panel, part, column, f"{label}, {side}", **look | own | hollow | {"label": label})
+        if count:  # the legend names each colour once, and each side once
+            panel.plot([], [], color=style.GREY, label=side, **own)
+    if rows[column].between(0, math.inf, "neither").any():
+        panel.plot([], [], label=label, **look)
 
 
 def y_scale(rows: pd.DataFrame, spec: FigureSpec) -> str:
@@ -73,7 +80,8 @@ def draw_line(
     look.setdefault("label", f" {label}" if label.startswith("_") else label)
     values = rows[column].astype(float)
     is_zero = (values <= zero) & (panel.get_yscale() == "log")
-    for off, edge, word in ((np.isinf(values), 1, "overflows"), (is_zero, 0, "exact")):
+    at_zero = "exact" if column == "y" else "zero"
+    for off, edge, word in ((np.isinf(values), 1, "overflows"), (is_zero, 0, at_zero)):
         if off.any():
             name = f"{look['label']} ({word})" if off.all() and look["label"] else word
             mark: Any = {"marker": "v*"[edge], "ms": 4 + 2 * edge, "ls": "none", "gid": "edge"}
@@ -81,15 +89,17 @@ def draw_line(
             panel.plot(rows["x"][off], [edge] * off.sum(), label=name, clip_on=False, **mark)
     if is_zero.all() or np.isinf(values).all():
         return
-    rows = rows[~is_zero]
+    rows, gaps = rows[~is_zero], [own for own in (gaps, rows[is_zero]) if len(own)]
     if len(rows) == 1:
         look = {"marker": "_", "ms": 4 if "marker" in look else 12} | look | {"ls": "none"}
     elif look.get("ls") != "none":
         look = {"markevery": -(-len(rows) // MOST_MARKERS) or 1} | look
-    path = rows
-    if len(gaps):  # one side may have a single point, which needs a marker
-        path, look = pd.concat([rows, gaps]).sort_values("x"), {"marker": "."} | look
-    panel.plot(path["x"], path[column].astype(float), **look)
+    x, y = rows["x"], rows[column].astype(float)
+    if gaps:  # a single point between two of them needs a marker
+        x, look = pd.concat([x, *(own["x"] for own in gaps)]), {"marker": "."} | look
+        order = np.argsort(x.to_numpy(), kind="stable")
+        x, y = x.iloc[order], np.pad(y, (0, len(x) - len(y)), constant_values=np.nan)[order]
+    panel.plot(x, y, **look)
     if column == "y" and len(seen := rows[is_trained_shift(rows)]):
         panel.plot(seen["x"], seen["y"], label="trained on", **TRAINED_ON)
     if column == "y" and "low" in rows and rows["low"].notna().any():
@@ -117,11 +127,13 @@ def draw_references(
 
     On a log axis a loss at round-off would flatten the other lines, so it is marked on the edge.
     """
-    for name, (colour, dash, marker) in zip(names, itertools.cycle(REFERENCE_LOOKS)):
+    # Adapters come last, so that a baseline keeps its colour when one is added.
+    in_order = sorted(names, key=lambda name: name.startswith(BESIDE_THE_MODEL))
+    for name, (colour, dash, marker) in zip(in_order, itertools.cycle(REFERENCE_LOOKS)):
         look = {"color": colour, "ls": dash, "marker": marker, "lw": 0.8, "zorder": 1.9}
         own = points[points["predictor"] == name]
         if is_adapted := name.startswith("model+"):
-            look |= {"ls": "-", "lw": 1.0, "marker": "^vD<>"[names.index(name) % 5]}
+            look |= {"ls": "-", "lw": 1.0, "marker": "DPX><"[names.index(name) % 5]}
         else:
             own = own.assign(low=math.nan, high=math.nan)
         found = []

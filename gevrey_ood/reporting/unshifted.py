@@ -30,7 +30,11 @@ def with_unshifted(points: pd.DataFrame, levels: pd.DataFrame, spec: FigureSpec)
     placed = added[added["x"] > 0] if spec.xscale == "log" else added.dropna(subset="x")
     both = pd.concat([points, placed], ignore_index=True)
     if both["x"].notna().all() and both["x"].nunique() > 1:
-        return both[~(both.duplicated([*SAME, *line, "x"]) & both["is_unshifted"])]
+        # The grid may hold that value itself, and its own row then stands for the point.
+        place = [*SAME, *line, "x"]
+        is_there = both.groupby(place, dropna=False)["is_unshifted"].transform("any")
+        is_spare = both.duplicated(place) & both["is_unshifted"]
+        return both.assign(is_unshifted=is_there)[~is_spare]
     both = pd.concat([added, points], ignore_index=True)
     names = both["shift_id"].mask(both["is_unshifted"], shift_names(levels)["none"])
     return both.assign(x=pd.factorize(names)[0], x_name=names)

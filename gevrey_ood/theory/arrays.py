@@ -36,6 +36,12 @@ def unit_of(*arrays: Array) -> float:
     return math.ldexp(0.5, math.frexp(max(np.abs(array).max() for array in arrays))[1])
 
 
+def without_round_off(values: Array) -> Array:
+    """Keep about ten digits, so that values which differ only by round-off tie when ranked."""
+    mantissa, exponent = np.frexp(values)
+    return np.ldexp(mantissa.round(10), exponent)
+
+
 def finite(name: str, value: Any, ndim: int | tuple[int, ...], min_rows: int = 1) -> Array:
     """Convert as `real` does, and refuse a value that is NaN, infinite or masked."""
     if np.ma.is_masked(value):

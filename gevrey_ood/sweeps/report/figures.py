@@ -181,7 +181,7 @@ def _seed_note(spec: FigureSpec, points: pd.DataFrame) -> str:
         most = int(points["seeds"].max())
         return f"Mean of up to {most} seeds." if most > 1 else "One seed."
     if spec.of_models or spec.beside_w1:
-        return "One mark for each run."
+        return f"One mark for each run{' and shift' if spec.beside_w1 else ''}."
     if (seeds := points["seeds"]).max() == 1:
         return "One seed, so no interval."
     count = seeds.max() if seeds.min() == seeds.max() else f"{seeds.min()} to {seeds.max()}"

@@ -45,7 +45,8 @@ class Scale(_CotShift):
         return task.split[0], self.beta * task.split[0]
 
     def size(self) -> tuple[float, str]:
-        return round(abs(self.beta - 1), 12), "beta < 1" if self.beta < 1 else "beta > 1"
+        relation = "=" if self.beta == 1 else "<" if self.beta < 1 else ">"
+        return round(abs(self.beta - 1), 12), f"beta {relation} 1"
 
     def disjoint(self, task: CotChains) -> bool:
         values = np.array(task.values)
