@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,14 +18,8 @@ ROUND_OFF = 1e-12
 ROOM = 10
 MOST_MARKERS = 14
 NARROWEST_NAME = 0.55  # inches
-REFERENCE_LOOKS = list(
-    zip(
-        [style.GREEN, style.ORANGE, style.PINK, style.SKY, style.GREY, "black", "#8C6D31"],
-        [(0, dash) for dash in ((5, 1.5), (2, 1), (1, 1), (5, 1, 1, 1), (1, 2.5), (3, 3), (8, 1))],
-        "+1|2_34",
-        strict=True,
-    )
-)
+REFERENCE_COLOURS = style.GREEN, style.ORANGE, style.PINK, style.SKY, style.GREY, "black", "#8C6D31"
+REFERENCE_DASHES = (5, 1.5), (2, 1), (1, 1), (5, 1, 1, 1), (1, 2.5), (3, 3), (8, 1)
 SIDE_DASHES = "--", "-", "-.", ":", (0, (6, 1, 1, 1, 1, 1)), (0, (1, 3))
 LONE_MARKERS = "XDPph"
 TRAINED_ON: dict[str, Any] = {"color": "black", "ls": "none", "marker": "s", "ms": 7, "mfc": "none"}
@@ -121,16 +115,23 @@ def record(panel: Axes, rows: pd.DataFrame, column: str, label: str) -> None:
 
 
 def draw_references(
-    panel: Axes, points: pd.DataFrame, names: Sequence[str], apart: pd.Series
+    panel: Axes,
+    points: pd.DataFrame,
+    names: Sequence[str],
+    apart: pd.Series,
+    taken: Container[str] = (),
 ) -> None:
     """Draw the predictors `names`, with a line for each value of `apart` and each unlike series.
 
     On a log axis a loss at round-off would flatten the other lines, so it is marked on the edge.
+    Colours that the models' lines have `taken` are used last.
     """
+    colours = sorted(REFERENCE_COLOURS, key=taken.__contains__)
+    looks = itertools.cycle(zip(colours, REFERENCE_DASHES, "+1|2_34", strict=True))
     # Adapters come last, so that a baseline keeps its colour when one is added.
     in_order = sorted(names, key=lambda name: name.startswith(BESIDE_THE_MODEL))
-    for name, (colour, dash, marker) in zip(in_order, itertools.cycle(REFERENCE_LOOKS)):
-        look = {"color": colour, "ls": dash, "marker": marker, "lw": 0.8, "zorder": 1.9}
+    for name, (colour, dash, marker) in zip(in_order, looks, strict=False):
+        look = {"color": colour, "ls": (0, dash), "marker": marker, "lw": 0.8, "zorder": 1.9}
         own = points[points["predictor"] == name]
         if is_adapted := name.startswith("model+"):
             look |= {"ls": "-", "lw": 1.0, "marker": "DPX><"[names.index(name) % 5]}

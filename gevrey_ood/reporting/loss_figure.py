@@ -68,7 +68,7 @@ def loss_figure(
             panel.set_title("last step" if step == LAST else panel.get_title())
             panel.set_xscale("linear" if names else spec.xscale)
             _draw(panel, here, select(levels, {"step": step, "predictor": "model"}), looks, spec)
-            _draw_references(panel, here[here["mode"] == spec.modes[-1]], references, spec)
+            _draw_references(panel, here, references, looks, spec)
             free = select(here, {"predictor": "model", "mode": "autoregressive"})
             _draw_paper_curve(panel, free, spec)
             if len(looks) == 1:
@@ -179,9 +179,12 @@ def _draw_levels(
             panel.axhline(own["y"].iloc[0], color=colour, ls=dash, label=entry)
 
 
-def _draw_references(panel: Axes, points: pd.DataFrame, names: list[str], spec: FigureSpec) -> None:
+def _draw_references(
+    panel: Axes, points: pd.DataFrame, names: list[str], looks: dict[str, Any], spec: FigureSpec
+) -> None:
+    points = points[points["mode"] == spec.modes[-1]]
     apart = points["family"]
     if spec.x != "shift_value":
         apart = (apart if apart.nunique() > 1 else "") + " " + points["shift_side"].fillna("")
     apart = apart.str.strip() if apart.nunique() > 1 else pd.Series("", points.index)
-    lines.draw_references(panel, points, names, apart)
+    lines.draw_references(panel, points, names, apart, {colour for colour, _ in looks.values()})
