@@ -15,6 +15,7 @@ from gevrey_ood.reporting import style
 from gevrey_ood.reporting.card_figure import card_figure
 from gevrey_ood.reporting.cause_figures import beside_w1
 from gevrey_ood.reporting.correlation import correlation_gap
+from gevrey_ood.reporting.curve_figure import curve_figure, curve_points
 from gevrey_ood.reporting.labels import shift_key
 from gevrey_ood.reporting.latex import to_latex
 from gevrey_ood.reporting.loss_tables import TextTable
@@ -114,6 +115,20 @@ def test_the_loss_passes_through_the_unshifted_point_and_no_bound_joins_across_i
         assert at_1[name] == pytest.approx(loss if 1 in grid else np.nan, nan_ok=True)
 
 
+@pytest.mark.parametrize(
+    ("betas", "drawn"), [([0.8, 1.3], [0.8, 1, 1.3]), ([1.2, 1.3], [1.2, 1.3])]
+)
+def test_no_figure_joins_a_line_across_the_unshifted_point(betas, drawn):
+    task, shifts = go.make_task("cot", n_demos=2), [go.make_shift("scale", beta=b) for b in betas]
+    rows = go.evaluate(lambda seen: seen[:, 0], task, shifts, n=8, distance=False, hull=False)
+    spec = FigureSpec(name="a", y="nmse", panels="task", where={"shift_type": "scale"})
+    figure = curve_figure(curve_points(rows.assign(run="a"), spec), spec, Look())
+    own = rows.query("predictor == 'model' and mode == 'autoregressive' and step == 2")
+    losses = dict(zip(own["shift_value"].fillna(1), own["nmse"], strict=True))
+    line = figure.table().query("line == 'model'")
+    assert list(line["x"]) == drawn and list(line["y"]) == [losses[x] for x in drawn]
+
+
 def test_distances_that_differ_by_round_off_tie_in_a_rank_correlation():
     rows = pd.DataFrame({"loss": [1, 2, 3, 4], "w1_upper": [0.3, 0.1 + 0.2, 1, 2], "run": "a"})
     rows = rows.assign(seed=0, shift_id=list("abcd"))
@@ -150,6 +165,7 @@ def test_a_shift_with_one_point_stands_beside_no_shift_and_an_exact_line_is_draw
 def test_a_title_never_breaks_in_or_before_a_number():
     wrapped = style.wrap("step 12, scale(beta=1.2345e-05), s = 1.01", 0.1)
     assert wrapped.splitlines() == ["step 12,", "scale(", "beta=1.2345e-05),", "s = 1.01"]
+    assert style.wrap("sparse, skew(power=1.0)", 1.1).splitlines() == ["sparse,", "skew(power=1.0)"]
 
 
 def test_the_card_says_better_or_worse():

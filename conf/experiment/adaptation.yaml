@@ -10,6 +10,7 @@ overrides:
   - eval.bounds=false
   - eval.smoothness=false
   - eval.forecast=false
+  - figure.width=5.5
 parts:
   cot: [task=cot, &betas "beta=0.45,1.22,1.55,2.5", "adapt=[residual,finetune]"]
   cot_curvature: [task=cot, *betas, objective=curvature]

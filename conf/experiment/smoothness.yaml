@@ -5,6 +5,7 @@ overrides:
   - objective=mse,curvature,mixup
   - seed=0,1,2
   - eval.figures=false
+  - figure.width=5.5
 parts:
   scale: [task=cot, shift=scale]
   permute: [task=cot, shift=permute]

@@ -27,6 +27,7 @@ from gevrey_ood.reporting.own_tables import keys_of, like_losses, values_of
 from gevrey_ood.reporting.report_settings import FigureSpec, Look
 from gevrey_ood.reporting.sizes import RUN_COLUMNS, without_keys
 from gevrey_ood.reporting.summary import distinct_models, over_seeds
+from gevrey_ood.reporting.unshifted import through_unshifted
 from gevrey_ood.results.columns import TABLES, is_measured
 from gevrey_ood.results.rows import BASELINES, select
 
@@ -39,7 +40,7 @@ COUNTS = "demos", "train_step"
 
 def curve_points(rows: pd.DataFrame, spec: FigureSpec) -> pd.DataFrame:
     """Return the means over seeds to draw, with `x`, `y`, `panel`, `shift` and `series`."""
-    rows = with_loss(rows) if spec.table in TABLES else rows
+    every = rows = with_loss(rows) if spec.table in TABLES else rows
     measured = is_measured(spec.x) if spec.table in TABLES else spec.x in values_of(rows)
     measured |= spec.x in RUN_COLUMNS
     for column in {spec.x, spec.y, spec.panels} - {None, "step", *rows}:
@@ -62,7 +63,12 @@ def curve_points(rows: pd.DataFrame, spec: FigureSpec) -> pd.DataFrame:
     kept = ["panel", "shift", "train_demos", "train_step", "" if measured else "x"]
     points = over_seeds(rows, spec.y, [name for name in kept if name in rows])
     points = points.dropna(subset="y").assign(measured=measured)
-    return with_fits(points, distinct_models(rows), spec.x, spec.y) if spec.fit else points
+    if spec.fit:
+        return with_fits(points, distinct_models(rows), spec.x, spec.y)
+    if (spec.table, spec.x) == ("results", "shift_value") and len(points):
+        unshifted = select(every, {"shift_type": "none", "run": list(rows["run"].unique())})
+        return through_unshifted(points, over_seeds(unshifted, spec.y))
+    return points
 
 
 def _chosen(rows: pd.DataFrame, spec: FigureSpec) -> pd.DataFrame:

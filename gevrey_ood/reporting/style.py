@@ -133,11 +133,18 @@ def wrap(text: str, inches: float, size: float = SMALL) -> str:
     for line in text.splitlines():
         fitting = len(line) * inches / max(_inches(line, size), 1e-3)
         lines.append("")
-        for word in re.split(r"(?<=[ (/_])(?![\d=<>±−-])", line):
+        for word in _words(line, fitting - 2):
             if lines[-1] and len(lines[-1] + word.rstrip()) > fitting - 2 * (fitting < len(line)):
                 lines.append("")
             lines[-1] += word
     return "\n".join(line.rstrip() for line in lines)
+
+
+def _words(line: str, longest: float) -> Iterator[str]:
+    """Split a line at spaces, and only a word that is too long at brackets and the like."""
+    for word in re.split(r"(?<= )(?![\d=<>±−-])", line):
+        is_short = len(word.rstrip()) <= longest
+        yield from [word] if is_short else re.split(r"(?<=[(/_])(?![\d=<>±−-])", word)
 
 
 def label_ticks(axis: Axis, most: int) -> None:

@@ -1,5 +1,6 @@
 """Give each line of a figure the point at which its shift changes nothing."""
 
+import numpy as np
 import pandas as pd
 
 from gevrey_ood.reporting.labels import families_of, shift_names
@@ -38,6 +39,20 @@ def with_unshifted(points: pd.DataFrame, levels: pd.DataFrame, spec: FigureSpec)
     both = pd.concat([added, points], ignore_index=True)
     names = both["shift_id"].mask(both["is_unshifted"], shift_names(levels)["none"])
     return both.assign(x=pd.factorize(names)[0], x_name=names)
+
+
+def through_unshifted(points: pd.DataFrame, levels: pd.DataFrame) -> pd.DataFrame:
+    """Add its point from `levels` to each line of a curve figure that would join across it."""
+    line = [*SAME, "panel", "series", "shift", "shift_type", "measured"]
+    side = np.sign(points["x"] - points["shift_type"].map(NEUTRAL).astype(float))
+    crossing = side.groupby([points[name] for name in line], dropna=False).agg(
+        lambda sides: set(sides) == {-1, 1}
+    )
+    lines = crossing.index.to_frame(index=False)[crossing.to_numpy(bool)]
+    own = levels.drop_duplicates(SAME)[[*SAME, *levels.columns.difference(line)]]
+    added = lines.merge(own, on=SAME).dropna(subset="y")
+    added = added.assign(x=added["shift_type"].map(NEUTRAL), trained_on=False)
+    return pd.concat([points, added], ignore_index=True) if len(added) else points
 
 
 def _with_levels(lines: pd.DataFrame, levels: pd.DataFrame) -> pd.DataFrame:
