@@ -33,10 +33,10 @@ def test_a_failed_answer_counts_as_the_constants_and_steps_are_averaged():
 
 @pytest.mark.slow
 def test_a_slow_reference_answers_only_its_first_prompts():
-    task = go.make_task("quadratic", dim=2, n_demos=2)
-    kernel = task.references()["kernel_ridge"]
-    rows = distances(lambda seen: kernel(seen) + (np.arange(len(seen)) >= 256), task, 260)
-    assert rows.loc["kernel_ridge", "distance"] == 0
+    task = go.make_task("sparse", dim=2, n_demos=2)
+    lasso = task.references()["lasso"]
+    rows = distances(lambda seen: lasso(seen) + (np.arange(len(seen)) >= 256), task, 260)
+    assert rows.loc["lasso", "distance"] == 0
 
 
 def test_on_symbols_it_is_the_divergence_of_the_model_from_the_reference():

@@ -167,7 +167,7 @@ def test_training_on_fewer_demonstrations_never_sees_the_rest(cli, task):
     run = only_run()
     assert table(run, "by_demo")["demos"].max() == 6
     figure = go.plot(table(run, "by_demo"))
-    assert "training ended at 2" in [text.get_text() for text in figure.legends[0].texts]
+    assert "trained on up to 2" in [text.get_text() for text in figure.legends[0].texts]
     cli(
         "train",
         *task,

@@ -8,6 +8,7 @@ overrides:
   - eval.figures=false
   - eval.forecast=false
   - eval.by_demo=false
+  - figure.width=5.5
 parts:
   compose_coupled: [task=compose, model=mini_coupled]
   compose_learned: [task=compose, model=mini, model.max_length=96]

@@ -11,6 +11,7 @@ overrides:
   - eval.smoothness=false
   - eval.forecast=false
   - eval.by_demo=false
+  - figure.width=5.5
 parts:
   cot_scale: [task=cot, &room model.max_length=128, "beta=0.45,0.78,1.22,1.55"]
   cot_permute: [task=cot, *room, shift=permute]

@@ -215,7 +215,7 @@ def _mark_x(panel: Axes, points: pd.DataFrame, names: list[str], spec: FigureSpe
         panel.set_xticks(values, list(map(style.short, values)))
     if spec.x == "demos" and "train_demos" in points:
         for count in points["train_demos"].dropna().unique():
-            panel.axvline(count, color="black", lw=0.6, label=f"training ended at {count}")
+            panel.axvline(count, color="black", lw=0.6, label=f"trained on up to {count}")
 
 
 def _spaced(values: Any, spec: FigureSpec) -> bool:

@@ -53,10 +53,16 @@ def _of_losses(losses: Losses, rows: Rows, shifts: Sequence[Shift]) -> Iterator[
         yield Figure("loss_vs_distance", "distance_figure", (results,))
     by_demo = select(rows("by_demo"), {"shift_id": ["none", *(shift.id for shift in shifts)]})
     if losses.by_demo and by_demo["demos"].nunique() > 1:
-        picks = some_shifts(by_demo, 3 if (by_demo["predictor"] != "model").any() else 5)
-        if shifts[0].id in set(by_demo["shift_id"]) - set(picks):
-            picks[-2] = shifts[0].id
-        yield Figure("loss_vs_demos", "demos_figure", (select(by_demo, {"shift_id": picks}),))
+        most = 3 if (by_demo["predictor"] != "model").any() else 5
+        yield Figure("loss_vs_demos", "demos_figure", (_under_a_few(by_demo, most, shifts[0]),))
+
+
+def _under_a_few(rows: pd.DataFrame, most: int, requested: Shift) -> pd.DataFrame:
+    """Return the rows with no shift and under a few, among which is the one that was asked for."""
+    picks = some_shifts(rows, most)
+    if requested.id in set(rows["shift_id"]) - set(picks):
+        picks[-2] = requested.id
+    return select(rows, {"shift_id": picks})
 
 
 @figures_of.register
@@ -78,7 +84,7 @@ def _of_smoothness(smooth: Smoothness, rows: Rows, shifts: Sequence[Shift]) -> I
 def _of_trajectory(path: Trajectory, rows: Rows, shifts: Sequence[Shift]) -> Iterator[Figure]:
     levels = select(rows("results"), {"shift_type": "none"})
     if (own := rows(path.name))["train_step"].nunique() > 1:
-        yield Figure(path.name, "trajectory_figure", (own, levels))
+        yield Figure(path.name, "trajectory_figure", (_under_a_few(own, 5, shifts[0]), levels))
 
 
 @figures_of.register

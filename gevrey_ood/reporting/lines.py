@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from gevrey_ood.reporting import style
 from gevrey_ood.reporting.labels import families_of, is_trained_shift
@@ -79,6 +80,8 @@ def draw_line(
         if off.any():
             name = f"{look['label']} ({word})" if off.all() and look["label"] else word
             mark: Any = {"marker": "v*"[edge], "ms": 4 + 2 * edge, "ls": "none", "gid": "edge"}
+            if earlier := sum(line.get_marker() == mark["marker"] for line in _on_edges(panel)):
+                mark |= {"ms": mark["ms"] + 3 * min(earlier, 3), "mfc": "none"}  # it hides none
             mark |= {"transform": panel.get_xaxis_transform(), "color": look["color"]}
             panel.plot(rows["x"][off], [edge] * off.sum(), label=name, clip_on=False, **mark)
     if is_zero.all() or np.isinf(values).all():
@@ -95,12 +98,16 @@ def draw_line(
         x, y = x.iloc[order], np.pad(y, (0, len(x) - len(y)), constant_values=np.nan)[order]
     panel.plot(x, y, **look)
     if column == "y" and len(seen := rows[is_trained_shift(rows)]):
-        panel.plot(seen["x"], seen["y"], label="trained on", **TRAINED_ON)
+        panel.plot(seen["x"], seen["y"], label="trained on", clip_on=False, **TRAINED_ON)
     if column == "y" and "low" in rows and rows["low"].notna().any():
         shade: Any = panel.vlines if look.get("ls") == "none" else panel.fill_between
         width = 4 if look.get("ls") == "none" else 0
         high = rows["high"].clip(upper=TALLEST_BAND * rows["y"].where(rows["low"] >= 0).max())
         shade(rows["x"], rows["low"], high, color=look["color"], alpha=0.18, lw=width)
+
+
+def _on_edges(panel: Axes) -> list[Line2D]:
+    return [line for line in panel.lines if line.get_gid() == "edge"]
 
 
 def record(panel: Axes, rows: pd.DataFrame, column: str, label: str) -> None:
