@@ -16,6 +16,7 @@ from gevrey_ood.reporting.card_figure import card_figure
 from gevrey_ood.reporting.cause_figures import beside_w1
 from gevrey_ood.reporting.correlation import correlation_gap
 from gevrey_ood.reporting.curve_figure import curve_figure, curve_points
+from gevrey_ood.reporting.findings import findings
 from gevrey_ood.reporting.labels import shift_key
 from gevrey_ood.reporting.latex import to_latex
 from gevrey_ood.reporting.loss_tables import TextTable
@@ -127,6 +128,16 @@ def test_no_figure_joins_a_line_across_the_unshifted_point(betas, drawn):
     losses = dict(zip(own["shift_value"].fillna(1), own["nmse"], strict=True))
     line = figure.table().query("line == 'model'")
     assert list(line["x"]) == drawn and list(line["y"]) == [losses[x] for x in drawn]
+
+
+@pytest.mark.filterwarnings("ignore:beta=1 maps")
+def test_a_report_counts_step_1_once_and_beta_1_lies_on_neither_side():
+    task, shifts = go.make_task("cot", n_demos=2), [go.make_shift("scale", beta=b) for b in (1, 3)]
+    rows = go.evaluate(lambda seen: seen[:, 0], task, shifts, n=8, distance=False, hull=False)
+    assert set(rows["shift_side"].dropna()) == {"beta = 1", "beta > 1"}
+    # The paper's bound is 0 at beta = 1. Each shift has step 1, and step 2 in both modes.
+    said = findings(rows.assign(variant="a", series=""))[0]
+    assert "The loss is within the paper bound at 3 of 6 points." in said
 
 
 def test_distances_that_differ_by_round_off_tie_in_a_rank_correlation():
