@@ -59,6 +59,7 @@ def test_rescale_makes_a_predictor_scale_free():
     np.testing.assert_allclose(go.adapt(exact, task, "rescale")(chains[:, :-1]), chains[:, -1])
 
 
+@pytest.mark.slow
 def test_the_querys_steps_change_no_adapted_answer():
     model = go.train(*SMALL, "task=linear", "task.n_demos=3", "shift=none")
     chains = go.make_shift("input_scale").sample(model.task, RNG(0), 16)

@@ -55,6 +55,7 @@ def test_a_reference_that_names_a_symbol_gives_it_all_the_probability():
         distances(lambda seen: seen[:, 0], task, 8)
 
 
+@pytest.mark.slow
 def test_every_snapshot_is_measured_against_one_set_of_answers(cli, monkeypatch):
     settings = [*SMALL, "task=linear", "task.n_tasks=4", "shift=length", "shift.grid=[]"]
     settings += ["model.max_length=256", "measure=agreement", "measure.agreement.n=23"]

@@ -59,6 +59,7 @@ def some_chains(model, n=4):
     return model.task.sample(np.random.default_rng(0), n)
 
 
+@pytest.mark.slow
 def test_a_backbone_gets_the_whole_pipeline(cli):
     looks = ["measure=[probes,ablation]", "measure.probes.n=16", "measure.ablation.n=4"]
     more = ["trainer.snapshots=2", "adapt=finetune", "adapt.steps=1", "+model.options.loops=2"]
@@ -139,6 +140,7 @@ def test_a_bad_backbone_is_refused_before_training(given, message):
     assert not all_runs()
 
 
+@pytest.mark.slow
 def test_a_backbones_code_is_in_the_hash_and_what_it_ignores_is_not():
     first = train(LOOPED).path
     ignored = [

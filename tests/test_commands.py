@@ -51,6 +51,7 @@ def test_evaluate_script_needs_the_path_alone_and_no_lightning(run):
     ("name", "argument", "status"),
     [("train.py", "--help", 0), ("sweep.py", "--help", 0), ("train.py", "model.width=33", 1)],
 )
+@pytest.mark.slow
 def test_help_and_errors_come_before_the_slow_imports(name, argument, status):
     result = script(name, argument, status=status, before=IMPORT_LOG)
     assert status or "gpt2, gpt2_deep, gpt2_table, large" in result.out
@@ -205,6 +206,7 @@ def test_evaluate_finds_the_shift_that_a_key_belongs_to(cli):
     assert {1.6, 1.7} <= set(table(run)["shift_value"])
 
 
+@pytest.mark.slow
 def test_warnings(cli, run):
     error = cli("train", *TINY, "k=2", "beta=2").err
     assert "k has no effect" in error

@@ -28,6 +28,7 @@ SWEEP = ["sweep", *TINY, "beta=1.5", "name=x", "hydra/launcher=basic"]
 
 
 @pytest.mark.parametrize("content", ["", "junk"])
+@pytest.mark.slow
 def test_a_lock_file_that_nobody_renews_is_taken_over(monkeypatch, content):
     monkeypatch.setattr("gevrey_ood.runs.lock.LEASE_SECONDS", 1.5)
     write(".lock", content)

@@ -200,6 +200,7 @@ def test_a_change_to_one_row_of_a_shifts_file_reaches_every_row_that_is_shown(cl
     assert set(rows["shift_value"]) == {0.2} and rows["mse"].max() < 1e4
 
 
+@pytest.mark.slow
 def test_an_edited_adapters_old_rows_leave_the_table(cli):
     adapt = "+adapt.offset._target_=own.Offset"
     cli("train", *TRAIN, adapt, "beta=1.2")
@@ -211,6 +212,7 @@ def test_an_edited_adapters_old_rows_leave_the_table(cli):
     assert len(table(only_run(), predictor="model", shift_value=1.2)) == 4
 
 
+@pytest.mark.slow
 def test_a_measurement_that_writes_a_named_file_ends_and_still_sees_its_input(cli):
     own = ["_target_=own.Report", "reads=in.txt", "writes=log.txt"]
     sweep = ["sweep", *TRAIN, *(f"+measure.report.{key}" for key in own), "seed=0,1", "name=x"]
@@ -224,6 +226,7 @@ def test_a_measurement_that_writes_a_named_file_ends_and_still_sees_its_input(cl
     assert set(table(Path("runs/x"), "report")["value"]) == {2}
 
 
+@pytest.mark.slow
 def test_a_retraining_deletes_nothing_that_the_user_made(cli):
     train = ["train", *TRAIN, "trainer.snapshots=2"]
     cli(*train, "beta=1.2", "eval.samples=2")

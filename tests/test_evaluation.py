@@ -61,6 +61,7 @@ def test_the_bracket_is_tight_under_scale(beta):
 
 
 @pytest.mark.parametrize("alpha", ALPHAS)
+@pytest.mark.slow
 def test_the_bracket_is_tight_under_permute(alpha):
     task, shift = ChainOfThought(alpha=alpha), Permute(alpha=alpha)
     found = measured(task, shift)

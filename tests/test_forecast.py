@@ -155,6 +155,7 @@ def test_a_run_is_evaluated_on_prompts_alone(cli, run):
     assert f"forecast {rows['mse_forecast'].iloc[1]:.2e}" in Path("runs/x/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_task_with_no_demonstrations_says_so_and_gives_the_rest(cli):
     np.savetxt("p.csv", 3 + chains(go.make_task("mean_square"), 40)[:, :4])
     train = ["train", "task=mean_square", *SMALL, "shift=file", "shift.path=p.csv"]
@@ -163,6 +164,7 @@ def test_a_task_with_no_demonstrations_says_so_and_gives_the_rest(cli):
     assert "Evaluating" not in cli(*train).out
 
 
+@pytest.mark.slow
 def test_samples_are_the_scored_prompts_with_their_latents(cli, run):
     evaluate = ["evaluate", f"run={run}", "shift.grid=[]"]
     cli(*evaluate, "eval.samples=32")

@@ -72,6 +72,7 @@ def zero(seen):
 
 
 @pytest.mark.parametrize("name", TABLES)
+@pytest.mark.slow
 def test_an_interval_covers_the_true_mean(name):
     rng = np.random.default_rng(0)
     samples = (grouped(TABLES[name](rng)) for _ in range(400))
@@ -202,6 +203,7 @@ def test_independent_rows_are_held_out_in_blocks_and_keep_their_plain_error():
     assert row["mse_se"] == pytest.approx(stats.sem(task.test_rows()[:, 2] ** 2))
 
 
+@pytest.mark.slow
 def test_the_held_out_interval_covers_the_loss_on_new_subjects():
     rng, covered = np.random.default_rng(0), 0
     for seed in range(200):

@@ -115,6 +115,7 @@ def test_a_stored_config_calls_no_function(cli, run):
     assert not Path("mark").exists() and not (run / "code").exists()
 
 
+@pytest.mark.slow
 def test_an_edit_that_is_vouched_for_leaves_the_copy_as_trained(cli, in_a_new_process):
     write_mine()
     cli("train", "--config-dir", "mine", *SENT)
@@ -151,6 +152,7 @@ def test_a_moved_output_folder_repeats_under_the_same_names(tmp_path, monkeypatc
     assert only_run("again").name == run.name and [each.name for each in all_runs()] == names
 
 
+@pytest.mark.slow
 def test_a_runs_own_config_trains_it_again_whatever_became_of_the_yaml(cli, in_a_new_process):
     write_mine()
     cli("train", "--config-dir", "mine", *SENT, "objective=curvature", "seed=3")
@@ -181,6 +183,7 @@ def test_absolute_paths_are_shortened_and_other_text_is_not(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_copy_has_a_primary_config_and_the_task_of_a_shift(cli):
     write_mine()
     write("mine/start.yaml", "defaults: [train, _self_]\nseed: 3")

@@ -96,6 +96,7 @@ def sweep_with(cli, figures, *overrides):
         ({"y": "shift_value", "lines": "model"}, "`lines` does not go with `kind: heatmap`"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_heat_map_is_refused_before_training(cli, figure, message):
     figures = [{"name": "map", "x": "task.n_tasks"} | figure]
     assert message in sweep_with(cli, figures, "task.n_tasks=1,2").err

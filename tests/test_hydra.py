@@ -62,6 +62,7 @@ def test_shell_completion(command, line):
     assert ask("query=bash").split() == ["model=large", "model=llama"]
 
 
+@pytest.mark.slow
 def test_a_primary_config_of_ones_own(cli):
     write("mine/my_train.yaml", "defaults: [train, _self_]\nbeta: 1.25\nseed: 7\n")
     cli("train", "--config-dir", "mine", "-cn", "my_train", *QUICK)
@@ -119,6 +120,7 @@ SEARCH = ["train", "-m", "hydra/sweeper=optuna", "hydra.sweeper.n_jobs=1", *QUIC
 STORED = ["hydra.sweeper.storage=sqlite:///study.db", "hydra.sweeper.study_name=rates"]
 
 
+@pytest.mark.slow
 def test_a_stored_study_is_continued(cli):
     import optuna
 

@@ -103,6 +103,7 @@ def test_a_run_of_an_older_format_is_only_read():
     assert_same_answers(go.load_run(new.path), go.load_run(only_run("old")))
 
 
+@pytest.mark.slow
 def test_a_stack_starts_each_member_from_its_own_source(run):
     other = go.train(*QUICK, "seed=1").path
     plans = stacking.plans_of("task.n_demos=2", [f"init={run}", f"init={other}", ""])
@@ -130,6 +131,7 @@ def test_weights_that_do_not_fit_are_refused(run, given, message):
     assert all_runs() == [run]
 
 
+@pytest.mark.slow
 def test_latents_that_an_earlier_run_trained_on_are_not_held_out(cli, run):
     second = go.train(*QUICK, *STILL, f"init={run}", "seed=1").path
     given = [*TINY, *LOSSES, *STILL, "shift=permute"]
@@ -164,6 +166,7 @@ def test_shifts_that_an_earlier_run_trained_on_are_marked_without_it():
     assert marked(rows) == {"scale(beta=2.0)"}
 
 
+@pytest.mark.slow
 def test_an_earlier_runs_task_and_file_are_marked(cli):
     given = [word for word in QUICK if word != "shift=none"]
     old = go.train(*QUICK, *STILL, "task=quadratic").path

@@ -46,6 +46,7 @@ def step_of(checkpoint):
 
 @pytest.mark.parametrize("again", ["retrain=true", "trainer.snapshots=2"])
 @pytest.mark.parametrize("dirpath", ["null", "mine"])
+@pytest.mark.slow
 def test_a_finished_runs_best_checkpoint_survives_an_interrupted_training(cli, again, dirpath):
     command = [*BEST, "callbacks.best.monitor=elapsed", "+callbacks.best.mode=max"]
     command += [f"callbacks.best.dirpath={dirpath}"]

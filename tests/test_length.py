@@ -36,6 +36,7 @@ def test_a_longer_chain_is_read_by_the_same_weights_and_scales(task):
         go.evaluate(model, model.task, go.make_shift("length", factor=20))
 
 
+@pytest.mark.slow
 def test_the_test_length_changes_no_weight_and_a_factor_of_1_no_loss(cli):
     given = [*SMALL, "task=compose", "task.n_steps=3", "shift=length"]
     cli("train", *given, "shift.factor=1", "out=short")
@@ -79,6 +80,7 @@ def test_mixed_lengths_and_offsets_are_a_function_of_the_batchs_number():
 
 
 @pytest.mark.filterwarnings("ignore:a chain with no scratchpad")
+@pytest.mark.slow
 def test_cot_with_no_scratchpad_has_the_same_final_answers():
     full, direct = (go.make_task("cot", n_demos=2, scratchpad=s) for s in (True, False))
     kept = full.sample(RNG(0), 8)[:, [0, 2, 3, 5, 6, 8]]

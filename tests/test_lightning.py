@@ -47,6 +47,7 @@ def test_a_run_that_stops_early_is_finished_and_evaluated(cli, trainer):
     assert "Reusing" in cli(*command).out
 
 
+@pytest.mark.slow
 def test_lightnings_watching_callbacks_work_and_change_nothing(cli, run):
     before = weights(run)
     watched = ["train", *TINY, "callbacks=[best_checkpoint,learning_rate]", "logger=csv"]
@@ -111,6 +112,7 @@ def test_averaging_the_weights_leaves_the_training_loss_alone(cli, run):
     assert weights(averaged) != weights(run)
 
 
+@pytest.mark.slow
 def test_accumulation_counts_optimiser_steps(cli):
     same_stream = ["task.n_demos=3", "task.n_steps=3"]  # 16 numbers, so the blocks line up
     cli(*TRAIN, *same_stream, ACCUMULATE, "trainer.batch_size=2", "out=halves")
@@ -148,6 +150,7 @@ def test_a_users_optimiser_takes_the_steps_and_keeps_the_schedule(cli):
     assert "square_avg" in state["state"][0]
 
 
+@pytest.mark.slow
 def test_whatever_can_change_the_weights_changes_the_name():
     changing = [[], STOP, SOON, [RMSPROP], [RMSPROP, "+optim.optimizer.alpha=0.5"], [ACCUMULATE]]
     changing += [[*STOP, "trainer.log_every=9"], ["+trainer.options.gradient_clip_val=0.1"]]

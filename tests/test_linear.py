@@ -117,6 +117,7 @@ def test_skew_has_spreads_of_one_over_i_and_the_same_total_variance():
     assert variances == pytest.approx(3 * np.array([36, 9, 4]) / 49, rel=0.03)
 
 
+@pytest.mark.slow
 def test_nmse_is_the_loss_over_the_shifted_targets_variance():
     shift = go.make_shift("weight_scale", factor=3)
     rows = go.evaluate(zero, go.make_task("linear"), shift, n=16_384, distance=False)

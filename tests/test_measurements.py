@@ -154,6 +154,7 @@ def test_a_users_measurement_gets_its_table_figure_and_logger(cli, run):
     assert not list(run.glob("level*"))
 
 
+@pytest.mark.slow
 def test_its_settings_and_its_code_are_in_its_key(cli, run):
     def values(*keys):
         return measured_by(cli, run, *OWN, *keys), list(table(run, "level", side="up")["level"])
@@ -344,6 +345,7 @@ def test_draws_from_a_file_repeat_no_row_before_they_must(caplog, n):
         ("late.py", "__import__('importlib').import_module('late').K"),
     ],
 )
+@pytest.mark.slow
 def test_a_file_that_it_reads_or_imports_by_name_is_in_its_key(cli, run, name, factor):
     code = LEVEL.replace("self.factor", factor).replace(
         "factor: float = 1", "path: str = 'mine/data.txt'"

@@ -107,6 +107,7 @@ def test_a_users_column_survives_and_their_edit_needs_vouching(cli):
     assert sorted(table(run, predictor="model")["my_note"]) == sorted(notes)
 
 
+@pytest.mark.slow
 def test_an_old_run_is_not_found_while_its_code_is_edited(cli):
     command, mixer = unpack(3)["mixer"], Path("mine/mixing.py")
     old, text = only_run("mixer"), mixer.read_text()

@@ -241,6 +241,7 @@ def test_a_mixer_that_could_cheat_is_refused(cli, tmp_path, body, cause):
     assert not list(tmp_path.glob("runs/*"))
 
 
+@pytest.mark.slow
 def test_a_causal_fft_is_accepted_and_a_complex_parameter_is_named(cli):
     kernel = "torch.fft.rfft(self.gate + x.new_ones(x.shape[1], 1), 256, 0)"
     text = MIXER.format(
@@ -286,6 +287,7 @@ def test_a_users_mixer_gets_the_whole_pipeline_and_its_code_is_tracked(cli):
     assert go.load_run(run, step=12).task.name == "linear" and weights(run)
 
 
+@pytest.mark.slow
 def test_an_overflow_is_an_infinite_loss_that_no_mean_or_claim_passes_over(cli):
     far = ["model=normfree", "model.mlp=bilinear", "model.layers=3", "beta=1e6", "shift.grid=[2]"]
     said = cli("train", *TINY, *far, "eval.figures=true").out

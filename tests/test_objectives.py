@@ -184,6 +184,7 @@ def test_the_hash_holds_the_objective_and_no_shift():
     assert plan_of("objective=curvature", "beta=1.1", "trainer.snapshots=3").id == names[2]
 
 
+@pytest.mark.slow
 def test_a_file_task_takes_an_objective(cli):
     cli("export", "task=mean_square", "path=my.csv", "n=60")
     cli("train", "task=file", "task.path=my.csv", "task.n_steps=2", *SMALL, "objective=mixup")

@@ -175,6 +175,7 @@ def test_weights_that_fail_their_checksum_are_never_scored(cli, run):
         go.load_run(run)
 
 
+@pytest.mark.slow
 def test_a_folder_under_another_runs_name_is_refused_in_a_report(cli, run):
     shutil.copytree(run, run.with_name(plan_of(*TINY, "seed=1").id))
     assert "holds another model" in cli(*SWEEP, "seed=0,1", "report_only=true", status=1).err
@@ -301,6 +302,7 @@ def reader(module):
     return ["model=reads", *(o for o in SMALL if o.startswith(("eval", "logger"))), "shift=none"]
 
 
+@pytest.mark.slow
 def test_a_change_to_the_file_that_a_model_reads_is_measured_again():
     overrides, losses = reader("reads_a_file"), []
     for factor in ("1", "30"):
@@ -310,6 +312,7 @@ def test_a_change_to_the_file_that_a_model_reads_is_measured_again():
     assert losses[1] > 100 * losses[0]
 
 
+@pytest.mark.slow
 def test_a_notebook_does_not_store_its_old_code_as_the_new():
     overrides = reader("edited_in_a_notebook")
     before = files(go.train(*overrides, config_dir="mine").path)

@@ -62,6 +62,7 @@ def test_a_run_opens_resumes_and_takes_new_rows(cli, number, name):
 @pytest.mark.parametrize(
     ("number", "name"), [(1, "file"), (3, "file"), (3, "symbols"), (3, "mixer"), (3, "own_task")]
 )
+@pytest.mark.slow
 def test_each_kind_of_run_gives_its_stored_losses_by_its_path(cli, number, name):
     unpack(number)
     rows = table(run := only_run(name), predictor="model", shift_type="none")
@@ -71,6 +72,7 @@ def test_each_kind_of_run_gives_its_stored_losses_by_its_path(cli, number, name)
 
 
 @pytest.mark.parametrize("name", ["symbols", "mixer", "own_task", "file"])
+@pytest.mark.slow
 def test_the_same_command_finds_each_kind_of_run(cli, name):
     commands = unpack(3)
     earlier = [

@@ -25,6 +25,7 @@ def process_state():
     return handlers, logs, torch.get_num_threads(), torch.get_rng_state().tolist()
 
 
+@pytest.mark.slow
 def test_train_from_python_trains_then_reuses_and_leaves_the_process_as_it_was(run):
     before = process_state()
     first = go.train(*TINY, "out=python")
@@ -119,6 +120,7 @@ def test_a_model_may_need_no_training(cli, own):
     assert list(found["mse"]) == pytest.approx(list(expected))
 
 
+@pytest.mark.slow
 def test_a_shift_bound_to_a_predictor_is_searched_once_and_stays_with_its_run(cli, own, tmp_path):
     for value in (2, 3, 2):
         cli("train", *ANSWER, "shift=away", f"model.value={value}")

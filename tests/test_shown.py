@@ -116,6 +116,7 @@ EXPERIMENT = """
 """
 
 
+@pytest.mark.slow
 def test_a_filter_or_a_claim_that_fails_says_so_in_a_report_that_has_the_rest(cli, run):
     write("mine/experiment/odd.yaml", EXPERIMENT)
     said = cli("sweep", *ONE, "--config-dir", "mine", "experiment=odd", "name=x").err

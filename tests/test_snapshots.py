@@ -139,6 +139,7 @@ def test_a_training_that_began_without_snapshots_gets_them_all(cli):
     assert_ends_at_the_results(only_run())
 
 
+@pytest.mark.slow
 def test_a_run_that_stops_early_ends_its_trajectory_there(cli):
     stop = ["callbacks=early_stopping", "callbacks.stop.patience=1", "+callbacks.stop.min_delta=99"]
     train = ["train", *FEW, *stop, "trainer.max_steps=100", "trainer.snapshots=6"]

@@ -100,6 +100,7 @@ def test_a_rerun_does_only_what_is_missing_and_joins_its_own_rows(cli, run):
     assert table(Path("runs/grid"))["bound_residual"].notna().sum() == 8
 
 
+@pytest.mark.slow
 def test_a_failed_job_is_named_and_the_rest_go_on(cli):
     name = "<b>R&D_100%"
     result = cli("sweep", *QUICK, "optim.lr=1e30,0.01", "beta=1.5", f"name={name}", BASIC, status=1)

@@ -257,6 +257,7 @@ def test_its_defaults_beat_those_of_the_task(cli, lm):
     assert "'n': 64\n" in cli("train", "task=mean_square", *TEXT[:2], "--cfg", "job").out
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_goes_on_where_it_stopped(cli):
     tiny.save_scripted("lm", " 7")
     cli("train", *TEXT)

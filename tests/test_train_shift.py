@@ -92,6 +92,7 @@ def test_yaml_lists_several_shifts_with_their_weights():
         plan_with(f"{LINEAR} train_shift=several train_shift.weight=0.8")
 
 
+@pytest.mark.slow
 def test_the_name_holds_what_is_trained_on_and_nothing_else():
     same = ["", "train_shift=none", "train_shift=scale train_shift.weight=0"]
     assert len({plan_with(each).id for each in same}) == 1
@@ -178,6 +179,7 @@ def test_bad_input_names_its_key(overrides, message):
         plan_with(overrides)
 
 
+@pytest.mark.slow
 def test_evaluate_cannot_change_what_was_trained_on(cli):
     cli("train", *TINY, "train_shift=scale", "train_shift.grid=[]", "shift.grid=[]")
     run = only_run()
@@ -193,6 +195,7 @@ def marked(rows):
 
 
 @pytest.mark.filterwarnings("ignore:beta=1 maps")
+@pytest.mark.slow
 def test_rows_that_training_drew_from_are_marked_everywhere(cli):
     mixture = "train_shift=scale", "train_shift.grid=[0.6,1.3]", "shift.grid=[1,1.2,1.3]"
     printed = cli("train", *TINY, *mixture).out
@@ -333,6 +336,7 @@ def test_a_run_keeps_the_file_that_it_trained_on(cli):
     assert table(only_run(), shift_type="file")["trained_on"].tolist()[0]
 
 
+@pytest.mark.slow
 def test_a_sweep_names_its_lines_by_what_they_train_on(cli):
     swept = "sweep", "train_shift=none,scale", "train_shift.grid=[2]", "dry_run=true"
     for weights, names in {
