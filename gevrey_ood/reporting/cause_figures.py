@@ -53,8 +53,10 @@ def probes_figure(rows: pd.DataFrame, look: Look) -> style.Drawing:
                 )
                 if is_loss:
                     lines.draw_line(panel, own, "model_loss", "the model", color=colour, ls="--")
-            for name, dash in (("the model", "--"), ("shuffled targets", ":"))[not is_loss :]:
-                panel.plot([], [], color=style.GREY, ls=dash, label=name)  # for every colour
+            # These lines come in every shift's colour, so the legend shows them in grey.
+            if is_loss:
+                panel.plot([], [], color=style.GREY, ls="--", label="the model")
+            panel.plot([], [], color=style.GREY, ls=":", label="shuffled targets")
             lines.name_places(panel, layers)
     return figure
 

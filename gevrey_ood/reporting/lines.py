@@ -67,7 +67,7 @@ def draw_line(
     `look` is for `Axes.plot`. Use the short names (`ls`, `ms`): it refuses a key given twice.
     """
     # A bound has no value at the unshifted point, and joining its two sides would suggest one.
-    gaps = rows[rows[column].isna() & rows.get("is_unshifted", False)]
+    gaps = rows.loc[rows[column].isna() & rows.get("is_unshifted", False), ["x"]]
     if (rows := rows.dropna(subset=column)).empty:
         return
     record(panel, rows, column, label)
@@ -86,17 +86,16 @@ def draw_line(
             panel.plot(rows["x"][off], [edge] * off.sum(), label=name, clip_on=False, **mark)
     if is_zero.all() or np.isinf(values).all():
         return
-    rows, gaps = rows[~is_zero], [own for own in (gaps, rows[is_zero]) if len(own)]
+    rows, gaps = rows[~is_zero], pd.concat([gaps, rows.loc[is_zero, ["x"]]])
     if len(rows) == 1:
         look = {"marker": "_", "ms": 4 if "marker" in look else 12} | look | {"ls": "none"}
     elif look.get("ls") != "none":
         look = {"markevery": -(-len(rows) // MOST_MARKERS) or 1} | look
-    x, y = rows["x"], rows[column].astype(float)
-    if gaps:  # a single point between two of them needs a marker
-        x, look = pd.concat([x, *(own["x"] for own in gaps)]), {"marker": "."} | look
-        order = np.argsort(x.to_numpy(), kind="stable")
-        x, y = x.iloc[order], np.pad(y, (0, len(x) - len(y)), constant_values=np.nan)[order]
-    panel.plot(x, y, **look)
+    path = rows[["x"]].assign(y=rows[column].astype(float))
+    if len(gaps):  # a row with no y breaks the line, and a lone point then needs a marker
+        path = pd.concat([path, gaps]).sort_values("x", kind="stable")
+        look = {"marker": "."} | look
+    panel.plot(path["x"], path["y"], **look)
     if column == "y" and len(seen := rows[is_trained_shift(rows)]):
         panel.plot(seen["x"], seen["y"], label="trained on", clip_on=False, **TRAINED_ON)
     if column == "y" and "low" in rows and rows["low"].notna().any():

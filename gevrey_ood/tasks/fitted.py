@@ -52,9 +52,7 @@ class InContext(StepByStep):
     With fewer demonstrations than the task's, one that cannot be fitted has no answer.
     """
 
-    def __init__(
-        self, estimator: Any, task: Task, most_prompts: int | None = None, any_length: bool = True
-    ) -> None:
+    def __init__(self, estimator: Any, task: Task, most_prompts: int | None = None) -> None:
         super().__init__(task.shape)
         methods = "fit", "predict", "get_params"
         if isinstance(estimator, type) or not all(hasattr(estimator, name) for name in methods):
@@ -62,7 +60,7 @@ class InContext(StepByStep):
         if not (examples := Examples.find(task.demos(), task.shape)):
             raise UserError(f"task={task.name} has no demonstrations to fit an estimator on")
         self.estimator, self.examples = estimator, examples
-        self.most_prompts, self._any_length = most_prompts, any_length
+        self.most_prompts = most_prompts
         self.origin = {
             "model": type(estimator).__name__,
             "variant": digest(estimator.__repr__(10**6)),
@@ -70,7 +68,7 @@ class InContext(StepByStep):
 
     @property
     def reads_any_length(self) -> bool:
-        return self._any_length
+        return True
 
     def __call__(self, seen: Array) -> Array:
         from sklearn.exceptions import ConvergenceWarning
